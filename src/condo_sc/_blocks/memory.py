@@ -1,0 +1,179 @@
+"""Dense, CSR and CSC matrices that are held in memory."""
+
+from typing import Any
+
+import numpy as np
+import psutil
+import scipy.sparse as sp
+
+from . import rewrite, scan
+from .moments import Moments
+from .operations import Elementwise, Linear, Operation
+from .threads import run, spans
+
+# Tasks are cut by the data alone, so that the number of threads never changes a sum.
+_ROWS_PER_TASK = 8192
+_VALUES_PER_TASK = 2**23
+
+
+def result_dtype(dtype: np.dtype) -> np.dtype:
+    """Floats keep their precision, and integers get one that holds them exactly."""
+    if dtype.kind not in "biuf":
+        raise TypeError(f"The matrix holds {dtype} values. Convert it to numbers, for example with `.astype(float)`.")
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def require_memory(n_bytes: float, what: str, advice: str) -> None:
+    """Refuse an allocation that would not fit."""
+    free = psutil.virtual_memory().available
+    if n_bytes > free:
+        raise MemoryError(f"{what} would take {n_bytes / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. {advice}")
+
+
+class InMemory:
+    """A NumPy array or SciPy sparse matrix, which is only ever read."""
+
+    lazy = False
+
+    def __init__(self, values: Any, n_jobs: int | None = 1) -> None:
+        if not sp.issparse(values):
+            values = np.asarray(values)
+        if values.ndim != 2:
+            raise ValueError(f"Expected a matrix of cells by features, but the shape is {values.shape}.")
+        self.n_jobs = n_jobs
+        self.shape: tuple[int, int] = values.shape
+        self.dtype = result_dtype(values.dtype)
+        self.format: str = "dense" if not sp.issparse(values) else "csc" if values.format == "csc" else "csr"
+        self.values: Any = values if self.format == "dense" else values.asformat(self.format)
+        if values.dtype not in (np.float32, np.float64, np.int32, np.int64):
+            self.values = self.values.astype(self.dtype)
+        if self.format != "dense" and self._has_duplicates():
+            self.values = self.values.copy()
+            self.values.sum_duplicates()
+
+    def rows(self, index: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+        """Some cells, as a new dense float64 array."""
+        part = self.values[index] if columns is None else self.values[np.ix_(index, columns)]
+        return np.asarray(part if self.format == "dense" else part.toarray(), dtype=np.float64)
+
+    def moments(self, groups: np.ndarray, n_groups: int) -> Moments:
+        """Summarise the cells by group; those of group -1 are passed over."""
+        if self.format == "csc":
+            table = Moments.empty(n_groups, self.shape[1])
+            flags = self._run(lambda s: scan.scan_csc(*self._parts, groups, table.arrays, s.start, s.stop), "Reading")
+        else:
+            table, flags = self._scan_rows(groups, n_groups)
+        table.negative = any(negative for negative, _ in flags)
+        table.fractional = any(fractional for _, fractional in flags)
+        return table
+
+    def transform(self, operation: Operation, sources: np.ndarray) -> Any:
+        """A new matrix in which each cell is mapped as its source is; cells of source -1 are copied."""
+        if self.format != "dense" and isinstance(operation, Elementwise) and operation.keep_zeros:
+            result, bounded = self._rewrite_stored(operation, sources)
+        else:
+            result, bounded = self._rewrite_all(operation, sources)
+        if not bounded:
+            raise ValueError(
+                f"The cells to correct hold infinite values, or values that overflow {self.dtype} once corrected. "
+                "Replace infinities with NaN, which is left in place; they often come from log(0)."
+            )
+        return result
+
+    @property
+    def _parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.values.data, self.values.indices, self.values.indptr
+
+    def _run(self, work: Any, label: str) -> list[Any]:
+        """Run `work` on slices of the compressed axis of a sparse matrix."""
+        n_lines = len(self.values.indptr) - 1
+        return run(work, spans(n_lines, _VALUES_PER_TASK * n_lines // max(self.values.nnz, 1)), self.n_jobs, label)
+
+    def _has_duplicates(self) -> bool:
+        _, indices, indptr = self._parts
+        width = self.shape[self.format == "csr"]
+        return any(self._run(lambda s: scan.has_duplicates(indices, indptr, width, s.start, s.stop), "Checking"))
+
+    def _scan_rows(self, groups: np.ndarray, n_groups: int) -> tuple[Moments, list[tuple[bool, bool]]]:
+        """Read one group at a time, so that its sums stay in the cache; a large group is read in pieces."""
+        order = np.argsort(groups, kind="stable")
+        edges = np.searchsorted(groups[order], np.arange(n_groups + 1))
+        tasks, continued = [], []
+        for group in range(n_groups):
+            rows = order[edges[group] : edges[group + 1]]
+            for span in spans(len(rows), _ROWS_PER_TASK):
+                tasks.append((rows[span], n_groups + len(continued) if span.start else group))
+                if span.start:
+                    continued.append(group)
+        table = Moments.empty(n_groups + len(continued), self.shape[1])
+
+        def read(task: tuple[np.ndarray, int]) -> tuple[bool, bool]:
+            rows, slot = task
+            if self.format == "dense":
+                return scan.scan_dense(self.values, rows, table.arrays, slot)
+            return scan.scan_csr(*self._parts, rows, table.arrays, slot)
+
+        flags = run(read, tasks, self.n_jobs, "Reading")
+        if continued:
+            table[:n_groups].absorb(table[n_groups:], np.array(continued))
+        return table[:n_groups], flags
+
+    def _rewrite_stored(self, operation: Elementwise, sources: np.ndarray) -> tuple[Any, bool]:
+        _, indices, indptr = self._parts
+        # The result gets its own indices: sorting or pruning either matrix must not rewrite the other.
+        data, new_indices = np.empty(indptr[-1], self.dtype), np.empty(indptr[-1], indices.dtype)
+
+        def write(span: slice) -> bool:
+            stored = slice(indptr[span.start], indptr[span.stop])
+            new_indices[stored] = indices[stored]
+            if self.format == "csc":
+                genes = np.arange(span.start, span.stop)
+                return rewrite.rewrite_csc(*self._parts, genes, sources, operation.table, data)
+            rows = span.start + np.argsort(sources[span], kind="stable")
+            return rewrite.rewrite_csr(*self._parts, rows, sources, operation.table, data)
+
+        bounded = all(self._run(write, "Correcting"))
+        # Assigning the parts spares the constructor's pass over 64-bit indices, and its copy of them.
+        container = {"csr": (sp.csr_array, sp.csr_matrix), "csc": (sp.csc_array, sp.csc_matrix)}[self.format]
+        result = container[sp.isspmatrix(self.values)](self.shape, dtype=self.dtype)
+        result.data, result.indices, result.indptr = data, new_indices, indptr.copy()
+        return result, bounded
+
+    def _rewrite_all(self, operation: Operation, sources: np.ndarray) -> tuple[np.ndarray, bool]:
+        n_cells, n_genes = self.shape
+        require_memory(
+            n_cells * n_genes * self.dtype.itemsize,
+            f"A dense result of {n_cells:,} x {n_genes:,}",
+            "Keep sparse data sparse with keep_zeros=True, subset the genes, correct an embedding with obsm='X_pca', "
+            "or pass a dask array, whose result is computed block by block.",
+        )
+        if self.format == "dense":
+            values, result = self.values, np.empty(self.shape, self.dtype)
+        else:
+            values = result = self.values.astype(self.dtype, copy=False).toarray(order="C")
+
+        def write(span: slice) -> bool:
+            if isinstance(operation, Linear):
+                return _multiply(values[span], sources[span], operation, result[span])
+            table, keep_zeros = operation.table, operation.keep_zeros
+            return rewrite.rewrite_dense(values[span], sources[span], table, keep_zeros, result[span])
+
+        tasks = spans(n_cells, _VALUES_PER_TASK // max(n_genes, 1))
+        return result, all(run(write, tasks, self.n_jobs, "Correcting"))
+
+
+def _multiply(values: np.ndarray, sources: np.ndarray, operation: Linear, out: np.ndarray) -> bool:
+    out[:] = values
+    for source in np.unique(sources[sources >= 0]):
+        index = np.ix_(np.flatnonzero(sources == source), operation.columns)
+        cells = values[index].astype(np.float64)
+        if np.isnan(cells).any():
+            raise ValueError(
+                "An affine map mixes features, so one NaN would spread over its whole cell. "
+                "Impute the missing values, or use transform_type='location-scale'."
+            )
+        with np.errstate(over="ignore", invalid="ignore"):
+            out[index] = np.maximum(cells @ operation.matrix[source].T + operation.shift[source], operation.floor)
+        if not (np.isfinite(cells).all() and np.isfinite(out[index]).all()):
+            return False
+    return True

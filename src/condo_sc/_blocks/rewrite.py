@@ -1,0 +1,95 @@
+"""Kernels that write ``scale * x + shift`` for dense, CSR and CSC values.
+
+`table` is (sources, genes, 3): a scale, a shift and a floor. `sources` gives each cell's source, or -1 for a cell to
+copy as it is. NaN stays NaN. Each kernel returns whether all that it computed is free of infinities.
+"""
+
+import numpy as np
+
+from .threads import kernel
+
+
+@kernel
+def _mapped(value: float, table: np.ndarray, gene: int, keep_zeros: bool) -> float:
+    result = table[gene, 0] * value + table[gene, 1]
+    floor = table[gene, 2]
+    result = floor if result < floor else result
+    return value if (keep_zeros & (value == 0)) | (value == -np.inf) else result
+
+
+@kernel
+def _is_bounded(values: np.ndarray) -> bool:
+    bounded = True
+    for i in range(len(values)):
+        bounded &= abs(values[i]) != np.inf
+    return bounded
+
+
+@kernel
+def rewrite_dense(
+    matrix: np.ndarray, sources: np.ndarray, table: np.ndarray, keep_zeros: bool, out: np.ndarray
+) -> bool:
+    bounded = True
+    for row in range(len(matrix)):
+        values, result = matrix[row], out[row]
+        if sources[row] < 0:
+            for gene in range(len(values)):
+                result[gene] = values[gene]
+            continue
+        own = table[sources[row]]
+        for gene in range(len(values)):
+            result[gene] = _mapped(np.float64(values[gene]), own, gene, keep_zeros)
+        bounded &= _is_bounded(result)
+    return bounded
+
+
+@kernel
+def rewrite_csr(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    rows: np.ndarray,
+    sources: np.ndarray,
+    table: np.ndarray,
+    out: np.ndarray,
+) -> bool:
+    bounded = True
+    for row in rows:
+        start, stop = indptr[row], indptr[row + 1]
+        values, genes, result = data[start:stop], indices[start:stop], out[start:stop]
+        if sources[row] < 0:
+            for i in range(len(values)):
+                result[i] = values[i]
+            continue
+        own = table[sources[row]]
+        for i in range(len(values)):
+            result[i] = _mapped(np.float64(values[i]), own, np.uintp(genes[i]), True)
+        bounded &= _is_bounded(result)
+    return bounded
+
+
+@kernel
+def rewrite_csc(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    genes: np.ndarray,
+    sources: np.ndarray,
+    table: np.ndarray,
+    out: np.ndarray,
+) -> bool:
+    bounded = True
+    # Entry 0 is the identity, so that cells of source -1 need no branch.
+    by_source = np.empty((len(table) + 1, 3))
+    by_source[0, 0], by_source[0, 1], by_source[0, 2] = 1.0, 0.0, -np.inf
+    for gene in genes:
+        for source in range(len(table)):
+            for part in range(3):
+                by_source[source + 1, part] = table[source, gene, part]
+        start, stop = indptr[gene], indptr[gene + 1]
+        values, rows, result = data[start:stop], indices[start:stop], out[start:stop]
+        for i in range(len(values)):
+            entry = np.uintp(sources[np.uintp(rows[i])] + 1)
+            result[i] = _mapped(np.float64(values[i]), by_source, entry, True)
+            bounded &= (entry == 0) | (abs(result[i]) != np.inf)
+    return bounded

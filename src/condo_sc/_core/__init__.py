@@ -1,0 +1,1 @@
+"""The method, on arrays: design, moments, conditional models, prior, solvers and maps."""

@@ -1,0 +1,37 @@
+"""One fit from start to end, for every entry point."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._blocks import Matrix
+from .._report import inform, warn
+from .design import Design
+from .location_scale import fit_location_scale
+from .maps import Map
+from .options import Options
+from .overlap import check_overlap
+from .survey import Survey, survey
+
+
+def estimate(matrix: Matrix, design: Design, options: Options, selected: np.ndarray) -> tuple[Map, Options]:
+    """Learn the map of every source for the `selected` features, and return it with the options as resolved."""
+    check_overlap(design)
+    seen = survey(matrix, design)
+    options = resolve(options, design, seen)
+    return fit_location_scale(seen, design, options, selected), options
+
+
+def resolve(options: Options, design: Design, seen: Survey) -> Options:
+    """Settle the options that depend on the values, and say how."""
+    positive = not seen.moments.negative
+    if positive and not seen.moments.fractional and seen.moments.mean.max() > 1:
+        warn(
+            "The values are all whole numbers, like raw counts. A scale and a shift suit log-normalised values: "
+            "run sc.pp.normalize_total and sc.pp.log1p first."
+        )
+    sparse = positive and seen.mostly_zero and options.transform_type == "location-scale"
+    keep_zeros = sparse if options.keep_zeros is None else bool(options.keep_zeros)
+    nonnegative = positive if options.nonnegative is None else bool(options.nonnegative)
+    inform(f"Using model={design.model!r}, keep_zeros={keep_zeros}, nonnegative={nonnegative}.")
+    return replace(options, model=design.model, keep_zeros=keep_zeros, nonnegative=nonnegative)

@@ -1,0 +1,93 @@
+"""The location-scale map by KL divergence, for all genes and sources."""
+
+import numpy as np
+
+from .._blocks.threads import run, serial_blas, spans
+from .._report import listing, warn
+from .compare import N_FIELDS, Comparison
+from .design import Design
+from .linking import Linker, noise_inflation
+from .maps import ScaleShift, Status
+from .models import MODELS
+from .options import Options
+from .parameters import Solver
+from .survey import Survey
+
+# Genes go in blocks of about this many (batch, stratum, gene) entries.
+_BLOCK_ENTRIES = 2**18
+_FEWEST_GENES = 250
+_FEWEST_SOURCE_CELLS, _FEWEST_REFERENCE_CELLS = 5, 3
+
+
+def fit_location_scale(survey: Survey, design: Design, options: Options, selected: np.ndarray) -> ScaleShift:
+    """`options` are resolved, and `selected` marks the genes to correct."""
+    keep_zeros, nonnegative = bool(options.keep_zeros), bool(options.nonnegative)
+    result = ScaleShift.identity(len(design.batches) - 1, len(selected), keep_zeros, nonnegative)
+    inflation, tiny = noise_inflation(design), tiny_sources(design)
+
+    def solve(source: int) -> None:
+        whole = Comparison.view(tables[source])
+        status = result.status[source]
+        status[selected] = _status(whole, survey.present[0] & survey.present[source + 1], options)[selected]
+        if tiny[source]:
+            status[status == Status.CORRECTED] = Status.SHIFT_ONLY
+        if not len(genes := np.flatnonzero(status <= Status.SHIFT_ONLY)):
+            return
+        comparison = whole if len(genes) == len(status) else Comparison.view(tables[source].take(genes, axis=1))
+        solver = Solver(comparison, inflation[source], status[genes] == Status.SHIFT_ONLY, options.shrink)
+        parameters = solver.keeping_zeros() if keep_zeros else solver.moving_zeros(nonnegative)
+        for name, values in parameters._asdict().items():
+            result.arrays[name][source, genes] = values
+
+    with serial_blas():
+        tables = _compare_all(survey, design, options)
+        run(solve, range(len(tables)), options.n_jobs, "Solving")
+    if tiny.any():
+        names = listing(np.array(design.batches[1:])[tiny])
+        warn(f"Batch {names} has too few comparable cells to learn a scale from, so it is only shifted.")
+    return result
+
+
+def tiny_sources(design: Design) -> np.ndarray:
+    """(sources,) whether too few cells can be compared to learn a scale."""
+    cover, tiny = design.cover, []
+    for batch in range(1, len(design.batches)):
+        others = design.others(batch)
+        shared = design.weights(batch, others) > 0
+        own, reference = (sizes[shared].sum() for sizes in (cover[batch], cover[others].sum(axis=0)))
+        own = max(own, design.sizes[batch, shared].sum())
+        tiny.append(min(own, design.sizes[batch].sum()) < _FEWEST_SOURCE_CELLS or reference < _FEWEST_REFERENCE_CELLS)
+    return np.array(tiny)
+
+
+def _compare_all(survey: Survey, design: Design, options: Options) -> np.ndarray:
+    """(sources, fields, genes) comparisons."""
+    n_genes = survey.present.shape[1]
+    models = MODELS[design.model](design)
+    linker = Linker(design, models, bool(options.shrink), options.divergence == "forward-kl")
+    tables = np.empty((len(models) - 1, N_FIELDS, n_genes))
+
+    def work(genes: slice) -> None:
+        sides = [model(survey.observed(batch, genes)) for batch, model in enumerate(models)]
+        for batch, table in linker(sides, survey.present[:, genes]):
+            tables[batch - 1, :, genes] = table
+
+    step = min(max(_BLOCK_ENTRIES // int(design.support.sum()), _FEWEST_GENES), 10 * _FEWEST_GENES)
+    run(work, spans(n_genes, step), options.n_jobs, "Fitting")
+    return tables
+
+
+def _status(comparison: Comparison, present: np.ndarray, options: Options) -> np.ndarray:
+    s, t = comparison.source, comparison.target
+    both = (s.rate > 0) & (t.rate > 0)
+    if options.keep_zeros:
+        measured = (s.spread > 0) & (t.spread > 0)
+    else:
+        measured = np.isfinite(comparison.scale_noise)
+    shown = both
+    if options.shrink:
+        # A gene that is too rare to give a scale borrows one; a constant gene has no scale at all.
+        measured |= (np.minimum(s.rate, t.rate) < 0.5) & (measured.sum() > 3)
+        shown = both | (((s.rate > 0) | (t.rate > 0)) & (both.sum() > 3))
+    conditions = [~present, ~shown, ~measured]
+    return np.select(conditions, [Status.ABSENT, Status.UNOBSERVED, Status.SHIFT_ONLY], Status.CORRECTED)

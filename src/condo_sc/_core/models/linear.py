@@ -1,0 +1,11 @@
+"""The linear Gaussian model: category effects add up, and continuous confounders enter through a ridge regression."""
+
+from ..design import Design
+from .base import Model
+from .smoother import Regression
+
+
+def linear_models(design: Design) -> list[Model]:
+    effects, position = design.strata.effects(additive=True), design.strata.position
+    candidates = [position] if position.size else []
+    return [Regression(design, batch, effects, candidates) for batch in range(len(design.batches))]
