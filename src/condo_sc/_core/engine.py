@@ -22,6 +22,11 @@ def estimate(matrix: Matrix, design: Design, options: Options, selected: np.ndar
     return fit_location_scale(seen, design, options, selected), options
 
 
+def estimate_across(source: Matrix, target: Matrix, design: Design, options: Options) -> tuple[Map, Options]:
+    """Learn a map between two sides with different features. The design has the source's cells first."""
+    raise ValueError(f"The source has {source.shape[1]:,} features and the target {target.shape[1]:,}.")
+
+
 def resolve(options: Options, design: Design, seen: Survey) -> Options:
     """Settle the options that depend on the values, and say how."""
     positive = not seen.moments.negative

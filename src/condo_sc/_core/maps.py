@@ -59,6 +59,11 @@ class ScaleShift:
         floor = np.where(self.nonnegative & (self.status <= Status.SHIFT_ONLY), 0.0, -np.inf)
         return Elementwise(np.stack([self.scale, self.shift, floor], axis=-1), self.keep_zeros)
 
+    def inverse(self) -> "ScaleShift":
+        """The map from the target back to each source, without standard errors."""
+        unknown = np.full_like(self.scale, np.nan)
+        return replace(self, scale=1 / self.scale, shift=-self.shift / self.scale, scale_se=unknown, shift_se=unknown)
+
 
 @dataclass(frozen=True)
 class Affine:
@@ -79,6 +84,23 @@ class Affine:
 
     def operation(self) -> Linear:
         return Linear(self.matrix, self.shift, 0.0 if self.nonnegative else -np.inf, self.columns)
+
+    def inverse(self) -> "Affine":
+        """The map from the target back to each source."""
+        _, n_outputs, n_inputs = self.matrix.shape
+        if n_outputs != n_inputs or (np.linalg.slogdet(self.matrix).sign == 0).any():
+            raise ValueError(
+                f"This map from {n_inputs} features to {n_outputs} has no inverse. To go the other way, fit another "
+                "with the source and the target swapped."
+            )
+        matrix = np.linalg.inv(self.matrix)
+        return replace(self, matrix=matrix, shift=-np.einsum("sij,sj->si", matrix, self.shift))
+
+    def project(self, cells: np.ndarray) -> np.ndarray:
+        """Map cells of the only source, which may have another number of features than the target."""
+        if not np.isfinite(cells).all():
+            raise ValueError("An affine map mixes features, so every value must be finite. Impute those that are not.")
+        return np.maximum(cells @ self.matrix[0].T + self.shift[0], 0.0 if self.nonnegative else -np.inf)
 
 
 Map = ScaleShift | Affine
