@@ -1,0 +1,69 @@
+"""What kind of file each argument names, and whether the output may be written. All is checked before any work."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from .parser import TABLE_FORMAT, flag
+
+TABLE_OPTIONS = (*TABLE_FORMAT, *(f"samples_{name}" for name in TABLE_FORMAT))
+
+
+def is_table(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".tab", ".txt"))
+
+
+def is_zarr_store(path: Path) -> bool:
+    return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
+
+
+def names_zarr(path: Path) -> bool:
+    return path.suffix.lower() == ".zarr"
+
+
+def check_paths(args: Namespace) -> None:
+    inputs = [path for path in (args.input, args.samples, getattr(args, "correction", None)) if path is not None]
+    for path in inputs:
+        if not path.exists():
+            raise FileNotFoundError(f"{str(path)!r} does not exist. Check the name, and the folder that you are in.")
+    _check_output(args.output, inputs, args.overwrite)
+    _check_formats(args)
+
+
+def _check_output(output: Path, inputs: list[Path], overwrite: bool) -> None:
+    name, full = repr(str(output)), Path(os.path.realpath(output))
+    for path in inputs:
+        if output.exists() and output.samefile(path):
+            raise ValueError(f"The output {name} is the same file as the input {str(path)!r}. Give it another name.")
+        if full.is_relative_to(path.resolve()) or path.resolve().is_relative_to(full):
+            raise ValueError(f"Of the output {name} and the input {str(path)!r}, one is inside the other. Part them.")
+    if not output.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {name}: create the folder {str(output.parent)!r} first.")
+    if not os.access(output.parent, os.W_OK):
+        raise PermissionError(f"Cannot write {name}: its folder is read-only. Choose another.")
+    if output.is_dir() and not (names_zarr(output) and (is_zarr_store(output) or not any(output.iterdir()))):
+        raise IsADirectoryError(f"{name} is a folder that this command will not replace. Name a file to write.")
+    if output.exists() and not output.is_dir() and (names_zarr(output) or not output.is_file()):
+        raise FileExistsError(f"{name} exists and is not the kind of file that would replace it. Choose another name.")
+    if output.exists() and not overwrite:
+        raise FileExistsError(f"{name} exists. Pass --overwrite to replace it.")
+
+
+def _check_formats(args: Namespace) -> None:
+    name, anndata_output = repr(str(args.output)), args.output.suffix.lower() in (".h5ad", ".zarr")
+    if args.samples is None:
+        if is_table(args.input):
+            raise ValueError(f"{str(args.input)!r} is a table, so it needs a sample sheet. Name one with --samples.")
+        if given := [flag(option) for option in TABLE_OPTIONS if getattr(args, option) is not None]:
+            raise ValueError(f"{given[0]} describes a table, and there is no --samples. Leave it out for h5ad or zarr.")
+    elif args.input.is_dir() or args.input.suffix.lower() == ".h5ad":
+        raise ValueError(f"--samples goes with a table, and {str(args.input)!r} has its own obs. Leave --samples out.")
+    if args.command == "fit":
+        if anndata_output or is_table(args.output):
+            raise ValueError(
+                f"'condo-sc fit' saves a correction, not data, so {name} would mislead. Use a name such as "
+                "'correction.npz', or run 'condo-sc correct'."
+            )
+    elif not anndata_output and not (args.samples and is_table(args.output)):
+        endings = ".csv, .tsv, .tab or .txt (with .gz to compress), or in " if args.samples else ""
+        raise ValueError(f"Cannot write this input to {name}. End the name in {endings}.h5ad or .zarr.")
