@@ -1,0 +1,140 @@
+"""One gene against a confounder, with the conditional distributions that the correction matches."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from .._blocks import wrap
+from .._columns import read_confounders
+from .._core.batches import as_label
+from .._core.design import Design, build_design
+from .._core.models import MODELS
+from .._core.options import KL_MODELS, Options
+from .._core.survey import survey
+from .._report import listing
+from ..metrics._pair import Side, find_pair, subsample
+from ._style import AS_TYPED, colors_of, dot_size, label_ticks, legend, legend_inches, panels, text_inches
+
+
+def gene(
+    adata: AnnData,
+    gene: str | int,
+    batch_key: str | None = None,
+    confounder_keys: str | Sequence[str] | None = None,
+    *,
+    x: str | None = None,
+    before: Any = None,
+    after: Any = None,
+    key: str | None = None,
+    max_cells: int | None = 4000,
+    rng: int | np.random.Generator | None = 0,
+    ax: Any = None,
+) -> np.ndarray:
+    """Draw one gene against a confounder before and after a correction, with each batch's fitted mean and spread.
+
+    The bands and bars reach one standard deviation of a cell either side of the mean, and coincide where the correction
+    worked. They are fitted to all labelled cells by the correction's conditional model, given `x` alone; to hold
+    another confounder fixed, pass a subset of the cells. Uncorrected data get the first panel alone.
+
+    Parameters
+    ----------
+    adata, batch_key, confounder_keys, before, after, key
+        As for :func:`condo_sc.metrics.evaluate`; the recorded correction supplies them all.
+    gene
+        A name in ``var_names``, or for an embedding the position of a dimension.
+    x
+        The ``obs`` column along the horizontal axis; by default the first confounder.
+    max_cells, rng
+        Draw a random sample of this size as dots.
+    ax
+        Axes to draw in, one for each panel; by default a new figure.
+
+    Returns
+    -------
+    ndarray of Axes
+        Before and after.
+    """
+    pair = find_pair(adata, batch_key, confounder_keys, before, after, key)
+    if x is None and not pair.confounders.shape[1]:
+        raise ValueError("There is no confounder to draw the gene against. Name a column of adata.obs with x.")
+    x = pair.confounders.columns[0] if x is None else x
+    confounder = read_confounders(adata, [x], pair.batches.key)
+    labelled = np.unique(pair.batches.codes[confounder[x].notna().to_numpy() & (pair.batches.codes >= 0)])
+    if len(labelled) < 2:
+        raise ValueError(f"Fewer than two batches have cells with a value of {x!r}, so there is nothing to compare.")
+    names = [pair.batches.labels[batch] for batch in labelled]
+    recorded = pair.correction.options["model"] if pair.correction and list(pair.confounders) == [x] else None
+    options = Options(model=recorded if recorded in KL_MODELS else "auto")
+    design = build_design(pair.batches, confounder, names[1:], names[0], options)
+    sides = {"Before": pair.before} | ({"After": pair.after} if pair.after else {})
+    columns = [side.rows(np.arange(adata.n_obs), _position(side, gene)) for side in sides.values()]
+
+    generator = np.random.default_rng(rng)
+    cells = generator.permutation(
+        subsample(np.where(design.cell_stratum >= 0, design.cell_batch, -1), max_cells, generator)
+    )
+    colors, batch = colors_of(adata, pair.batches.key, names), design.cell_batch[cells]
+    levels = [] if design.strata.continuous else [as_label(value) for value in design.strata.values[x]]
+    width = float(np.clip(len(levels) * (0.2 + 0.05 * len(names)), 3.2, 8))
+    size = (width * len(sides) + 0.5 + legend_inches(names), 3.2 + 0.7 * text_inches(levels))
+    axes = panels(ax, (1, len(sides)), size, sharey=True)[0]
+    offsets = (np.arange(len(names)) + 0.5) / len(names) * 0.8 - 0.4
+    if levels:
+        across = design.cell_stratum[cells] + offsets[batch] + generator.uniform(-0.3, 0.3, len(cells)) / len(names)
+    else:
+        across = confounder[x].to_numpy(float, na_value=np.nan)[cells]
+    for one, title, values in zip(axes, sides, columns, strict=True):
+        alpha = 0.45 if len(names) < 8 else 0.2
+        one.scatter(across, values[cells, 0], dot_size(len(cells)), colors[batch], alpha=alpha, lw=0, rasterized=True)
+        for fitted, offset, color in zip(_conditionals(design, values), offsets, colors, strict=True):
+            if levels:
+                _bars(one, fitted, offset, color, small=len(names) * len(levels) > 12 * width)
+            else:
+                _band(one, fitted.assign(x=design.strata.values[x]).sort_values("x"), color, 0.4 / len(names))
+        if levels:
+            label_ticks(one.xaxis, levels, width)
+            for place in range(1, len(levels), 2):
+                one.axvspan(place - 0.5, place + 0.5, color="0.95", linewidth=0, zorder=0)
+            one.set_xlim(-0.5, len(levels) - 0.5)
+        one.set_xlabel(str(x), **AS_TYPED)
+        one.set_title(title, fontsize=10)
+    axes[0].set_ylabel(f"dimension {gene}" if pair.before.slot.embedding else str(gene), **AS_TYPED)
+    legend(axes[-1], pair.batches.key, names, colors)
+    return axes
+
+
+def _position(side: Side, gene: str | int) -> np.ndarray:
+    features = side.slot.features(side.adata)
+    found = np.flatnonzero(features == str(gene))
+    if not len(found):
+        raise KeyError(f"gene={gene!r} is not a feature of {str(side.slot)!r}, which start {listing(features[:3])}.")
+    if len(found) > 1:
+        raise ValueError(f"{len(found)} genes are named {gene!r}. Call adata.var_names_make_unique() first.")
+    return found
+
+
+def _conditionals(design: Design, values: np.ndarray) -> list[pd.DataFrame]:
+    """For each batch, the mean and deviation at the strata that lie within the range of its own cells."""
+    seen, tables = survey(wrap(values, 1), design), []
+    for batch, model in enumerate(MODELS[design.model](design)):
+        fitted = model(seen.observed(batch, slice(None)))
+        table = pd.DataFrame({"mean": fitted.mean[:, 0], "sd": np.sqrt(fitted.variance[:, 0])}, index=model.strata)
+        tables.append(table[(fitted.cells[:, 0] > 0) & (design.cover[batch, model.strata] > 0)])
+    return tables
+
+
+def _bars(ax: Axes, fitted: pd.DataFrame, offset: float, color: np.ndarray, small: bool) -> None:
+    style: dict[str, Any] = (
+        {"markersize": 2.5, "elinewidth": 1} if small else {"markeredgecolor": "black", "elinewidth": 2}
+    )
+    ax.errorbar(fitted.index + offset, fitted["mean"], fitted["sd"], fmt="o", color=tuple(color), **style)
+
+
+def _band(ax: Axes, fitted: pd.DataFrame, color: np.ndarray, alpha: float) -> None:
+    low, high = fitted["mean"] - fitted["sd"], fitted["mean"] + fitted["sd"]
+    ax.fill_between(fitted["x"], low, high, color=tuple(color), alpha=alpha, linewidth=0)
+    ax.plot(fitted["x"], fitted["mean"], color=tuple(color), marker="o" if len(fitted) == 1 else "")
