@@ -122,17 +122,24 @@ def _compare(s: Conditional, t: Conditional, prior: np.ndarray, settings: Settin
             curvature = scale**2 * total_s + within_t
         if 1e-6 < scale**2 * total_s / total_t < 1e6:
             # The sandwich estimate: the variance of the objective's slope over its squared curvature.
-            mapped = scale**2 * within_s
-            slope = (mapped / curvature) ** 2 * _kurtosis(out.source.rate[g]) / dof_s
-            slope += (within_t / curvature) ** 2 * _kurtosis(out.target.rate[g]) / dof_t
+            mapped, scatter = scale**2 * within_s, max(_scatter(out.source, g), _scatter(out.target, g))
+            slope = (mapped / curvature) ** 2 * _kurtosis(out.source, g, scatter) / dof_s
+            slope += (within_t / curvature) ** 2 * _kurtosis(out.target, g, scatter) / dof_t
             slope += (mapped + within_t) / curvature * (scale**2 * wobble_s + wobble_t) / curvature / 4
             out.scale[g], out.scale_noise[g] = scale, slope
 
 
 @kernel
-def _kurtosis(rate: float) -> float:
-    """Kurtosis less one: 2 for a Gaussian, and about 1 / rate for a gene that is seldom detected."""
-    return max(2.0, 1 / max(rate, 1e-9) - 1)
+def _scatter(side: Side, g: int) -> float:
+    """The squared coefficient of variation of the non-zero values."""
+    return min(side.spread[g] / (side.level[g] ** 2 + 1e-300), 2.0)
+
+
+@kernel
+def _kurtosis(side: Side, g: int, scatter: float) -> float:
+    """Kurtosis less one: 2 for a Gaussian, and far more for gamma-distributed values among many zeros."""
+    tails = (1 + 2 * scatter) * (1 + 3 * scatter) / (1 + scatter) * (1 + 1 / max(side.detected[g], 1.0))
+    return max(2.0, tails * (1 / max(side.rate[g], 1e-9) - 1))
 
 
 @kernel

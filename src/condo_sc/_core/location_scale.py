@@ -10,12 +10,13 @@ from .linking import Linker, noise_inflation
 from .maps import ScaleShift, Status
 from .models import MODELS
 from .options import Options
-from .parameters import Solver
+from .parameters import Solver, detection_gap
 from .survey import Survey
 
 # Genes go in blocks of about this many (batch, stratum, gene) entries.
 _BLOCK_ENTRIES = 2**18
 _FEWEST_GENES = 250
+_LARGEST_DETECTION_GAP = 0.5
 _FEWEST_SOURCE_CELLS, _FEWEST_REFERENCE_CELLS = 5, 3
 
 
@@ -24,6 +25,8 @@ def fit_location_scale(survey: Survey, design: Design, options: Options, selecte
     keep_zeros, nonnegative = bool(options.keep_zeros), bool(options.nonnegative)
     result = ScaleShift.identity(len(design.batches) - 1, len(selected), keep_zeros, nonnegative)
     inflation, tiny = noise_inflation(design), tiny_sources(design)
+
+    apart = np.zeros(len(tiny), bool)
 
     def solve(source: int) -> None:
         whole = Comparison.view(tables[source])
@@ -35,16 +38,23 @@ def fit_location_scale(survey: Survey, design: Design, options: Options, selecte
             return
         comparison = whole if len(genes) == len(status) else Comparison.view(tables[source].take(genes, axis=1))
         solver = Solver(comparison, inflation[source], status[genes] == Status.SHIFT_ONLY, options.shrink)
-        parameters = solver.keeping_zeros() if keep_zeros else solver.moving_zeros(nonnegative)
+        parameters = solver.keeping_zeros(survey.moments.negative) if keep_zeros else solver.moving_zeros(nonnegative)
         for name, values in parameters._asdict().items():
             result.arrays[name][source, genes] = values
+        apart[source] = keep_zeros and detection_gap(comparison) > _LARGEST_DETECTION_GAP
 
     with serial_blas():
         tables = _compare_all(survey, design, options)
         run(solve, range(len(tables)), options.n_jobs, "Solving")
     if tiny.any():
         names = listing(np.array(design.batches[1:])[tiny])
-        warn(f"Batch {names} has too few comparable cells to learn a scale from, so it is only shifted.")
+        warn(f"Too few cells can be compared to learn a scale for batch {names}, so only a shift is applied there.")
+    if apart.any():
+        warn(
+            f"Genes are detected at very different rates in batch {listing(np.array(design.batches[1:])[apart])} and the "
+            "reference. Zeros stay zero, so that difference remains and may keep the batches apart. keep_zeros=False "
+            "moves zeros too, at the price of a dense result; or correct an embedding."
+        )
     return result
 
 

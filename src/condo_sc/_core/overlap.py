@@ -95,14 +95,16 @@ def level_labels(design: Design) -> tuple[np.ndarray, np.ndarray]:
         if name not in strata.continuous:
             texts.append(column.map(str).to_numpy(object))
         elif name in strata.continuous[:2]:
-            coarse = pd.factorize(column, sort=True)[0]
-            if coarse.max() >= _TABLE_BINS:
-                n_bins = _TABLE_BINS // min(len(strata.continuous), 2)
-                coarse = np.unique(coarse * n_bins // (coarse.max() + 1), return_inverse=True)[1]
-            ranges = design.confounders[name][fitted].groupby(coarse[design.cell_stratum[fitted]]).agg(["min", "max"])
-            names = [f"{name} {a:.4g}" + (f" to {b:.4g}" if b > a else "") for a, b in ranges.to_numpy(float)]
-            codes.append(coarse)
-            texts.append(np.array(names, dtype=object)[coarse])
+            values = design.confounders[name][fitted].astype(float)
+            n_bins = _TABLE_BINS // min(len(strata.continuous), 2)
+            edges = np.unique(column)
+            if len(edges) > _TABLE_BINS:
+                edges = np.quantile(values, np.arange(1, n_bins) / n_bins)
+            codes.append(np.searchsorted(edges, column, side="right"))
+            part = combine([strata.level, codes[-1]], len(strata))
+            ranges = values.groupby(part[design.cell_stratum[fitted]]).agg(["min", "max"]).to_numpy()
+            names = [f"{name} {low:.4g}" + (f" to {high:.4g}" if high > low else "") for low, high in ranges]
+            texts.append(np.array(names, dtype=object)[part])
     level = combine(codes, len(strata))
     first = np.unique(level, return_index=True)[1]
     return np.array([", ".join(text[i] for text in texts) or "all" for i in first], dtype=object), level

@@ -8,8 +8,17 @@ from .compare import NEIGHBOURHOOD, Comparison
 from .shrinkage import Estimate, hat_basis, rank_of, shrink
 
 _KNOTS, _COVARIATE_KNOTS = 6, 3
-# Non-zero values are not raised beyond this multiple of the reference's to make up for values that went undetected.
-_LARGEST_COMPENSATION = 2.0
+# The calibration counts for half when the comparison has this many effective cells, or this many genes.
+_CALIBRATION_CELLS, _CALIBRATION_GENES = 10, 50
+# To make up for values that went undetected, the others are raised to this multiple of the reference's at most.
+_LARGEST_COMPENSATION = 3.0
+_SMALLEST_FACTOR = 0.05
+_FEW_DETECTIONS = 3
+# Prior variance of the logarithm of a scale of non-zero values, where no other genes inform it.
+_LONE_VARIANCE = 1.0
+# Shrinkage moves no estimate by more than about this many standard errors.
+_REACH = 4.0
+_TINY = 1e-300
 
 
 class Parameters(NamedTuple):
@@ -22,7 +31,8 @@ class Parameters(NamedTuple):
 class Solver:
     """The estimates for genes that have values on both sides of `comparison`.
 
-    `inflation` multiplies every sampling variance. Genes marked `fixed` keep a scale of one.
+    `inflation` multiplies every sampling variance, genes marked `fixed` keep a scale of one, and `pooling` shares
+    strength between genes.
     """
 
     def __init__(self, comparison: Comparison, inflation: float, fixed: np.ndarray, pooling: bool) -> None:
@@ -30,7 +40,7 @@ class Solver:
         s, t = self.s, self.t = comparison.source, comparison.target
         self.lean = s.mean_noise / (s.mean_noise + t.mean_noise)
         """Share of the gap's noise that is the source's."""
-        # Weighting by precision makes the level independent of the gap, so that it can be the prior's covariate.
+        # Weighting by precision makes the level independent of the gap's noise, so the gap's prior can depend on it.
         self.level = s.mean + self.lean * (t.mean - s.mean)
         self.within = s.within + self.lean * (t.within - s.within)
         if pooling:
@@ -39,9 +49,10 @@ class Solver:
 
     def moving_zeros(self, nonnegative: bool) -> Parameters:
         """The map ``scale * x + shift`` of all values."""
-        gap = self._gap(np.ones_like(self.level))
+        gap = self._gap(relative=False)
         log_scale = self._log_scale(gap)
-        scale = self._unless_fixed(np.exp(log_scale.value) * self._calibration(np.exp(log_scale.value)))
+        scale = np.exp(log_scale.value)
+        scale = np.where(self.fixed, 1.0, scale * self._calibration(scale))
         centre = self.level - self.lean * gap.value
         shift = centre + gap.value - scale * centre
         if nonnegative:
@@ -50,102 +61,133 @@ class Solver:
             shift = np.where((shift < 0) & (rate < 1), np.maximum(shift, -scale * np.abs(centre)) / rate, shift)
         return self._with_errors(scale, shift, log_scale.variance, centre, gap.variance)
 
-    def keeping_zeros(self) -> Parameters:
-        """The map ``scale * x + shift`` of non-zero values.
+    def keeping_zeros(self, signed: bool) -> Parameters:
+        """The map ``scale * x + shift`` of the non-zero values, some of which are negative if `signed`.
 
-        The scale matches the spread of the non-zero values. Their mean is then multiplied by whatever minimises the
-        divergence of all values, which trades the gap in means against the gap in variances when detection differs.
+        It starts by matching the spread of those values. Where the sides detect a gene at different rates, no such map
+        matches both the mean and the variance of all values, so it then settles for the least divergence.
         """
         s, t = self.s, self.t
-        gap = self._gap(np.abs(self.level) + np.sqrt(self.within) * 1e-3 + 1e-300)
-        overall = np.exp(self._log_scale(gap).value)
+        gap = self._gap(relative=not signed)
         log_scale = self._log_spread_ratio(gap)
-        scale = self._unless_fixed(np.exp(log_scale.value) * self._calibration(overall))
-        level = np.where(s.rate > 0, s.level, t.level)
-        factor = self._level_factor(gap, overall, scale, level)
-        level_variance = gap.variance / np.maximum(s.rate + self.lean * (t.rate - s.rate), 1e-9) ** 2
-        return self._with_errors(scale, (factor - scale) * level, log_scale.variance, level, level_variance)
+        scale, level = np.exp(log_scale.value), np.where(s.rate > 0, s.level, t.level)
+        rate = np.maximum(s.rate + self.lean * (t.rate - s.rate), 1e-9)
+        if signed:
+            new_level = level + gap.value / rate
+        else:
+            overall = np.exp(self._log_scale(gap).value)
+            # The share of the variance that lies between the zeros and the rest, which only the level can change.
+            from_zeros = level**2 * (1 - s.rate)
+            from_zeros /= from_zeros + s.spread + _TINY
+            factor = self._level_factor(gap, overall, scale, from_zeros)
+            new_level = np.minimum(factor * level, _LARGEST_COMPENSATION * np.maximum(level, t.level))
+            reached = np.sqrt(from_zeros * (new_level / level) ** 2 + (1 - from_zeros) * scale**2)
+            scale = scale * overall / reached * self._calibration(overall)
+        scale = np.where(self.fixed, 1.0, scale)
+        return self._with_errors(scale, new_level - scale * level, log_scale.variance, level, gap.variance / rate**2)
 
-    def _gap(self, unit: np.ndarray) -> Estimate:
-        """The target's mean less the source's; its prior is set in multiples of `unit`."""
+    def _gap(self, relative: bool) -> Estimate:
+        """The target's mean less the source's. Its prior is in units of the level if `relative`, else of the spread."""
         s, t = self.s, self.t
         gap = t.mean - s.mean
         noise = self.inflation * self.within * (s.mean_noise + t.mean_noise)
-        # With no replicate at all, the gaps themselves are the only sign of how noisy they are.
-        noise = np.where(noise > 0, noise, np.where(np.isfinite(self.comparison.scale_noise), 0.0, np.nan))
-        if not self.pooling:
+        measured = noise > (1e-10 * self.level) ** 2
+        if not (self.pooling and measured.any()):
             return Estimate(gap, noise)
-        measured = ~np.isnan(noise)
-        pooled = shrink(Estimate(gap / unit, np.where(measured, noise / unit**2, np.inf)), self.basis, heavy=True)
+        unit = np.where(measured, self.level if relative else np.sqrt(self.within), 1.0)
+        unit = np.maximum(unit, 1e-3 * unit[measured].mean())
+        # A batch may also move all genes of a level by the same amount, whatever their spread.
+        covariates = None if relative or len(self.basis) == 1 else self.basis * (unit.mean() / unit)
+        raw = Estimate(gap / unit, np.where(measured, noise / unit**2, np.inf))
+        pooled = shrink(raw, self.basis, _REACH * np.sqrt(raw.variance), covariates=covariates, heavy=True)
         return Estimate(np.where(measured, pooled.value * unit, gap), np.where(measured, pooled.variance * unit**2, 0))
 
     def _log_scale(self, gap: Estimate) -> Estimate:
-        return self._pooled_log(self.comparison.scale, self.comparison.scale_noise, gap)
+        return self._pool_scales(Estimate(np.log(self.comparison.scale), self.comparison.scale_noise), gap)
 
     def _log_spread_ratio(self, gap: Estimate) -> Estimate:
         s, t = self.s, self.t
         varies = (s.spread > 0) & (t.spread > 0)
-        ratio = np.sqrt(np.divide(t.spread, s.spread, out=np.ones_like(s.spread), where=varies))
-        dof_s, dof_t = (np.maximum(side.detected - 1, 0.01) for side in (s, t))
-        # The logarithm of a variance from few values is both too low and noisier than 2 / dof.
-        bias = (1 / np.maximum(dof_t, 1) - 1 / np.maximum(dof_s, 1)) / 2
-        noise = ((1 + 1 / dof_s) / dof_s + (1 + 1 / dof_t) / dof_t) / 2
-        return self._pooled_log(ratio * np.exp(bias * varies), np.where(varies, noise, np.inf), gap)
+        ratio = np.divide(t.spread, s.spread, out=np.ones_like(s.spread), where=varies)
+        # The logarithm of a variance is too low by about 1 / dof, and its noise is about 2 / dof + 2 / dof^2.
+        few_s, few_t = (1 / np.maximum(side.detected - 1, 0.01) for side in (s, t))
+        value = (np.log(ratio) + (np.minimum(few_t, 1) - np.minimum(few_s, 1)) * varies) / 2
+        noise = np.where(varies, (few_s * (1 + few_s) + few_t * (1 + few_t)) / 2, np.inf)
+        if self.pooling and varies.sum() > _CALIBRATION_GENES:
+            return self._pool_scales(Estimate(value, noise), gap)
+        # Two non-zero values can lie as close as they like, so their spread alone would explode the scale.
+        kept = _LONE_VARIANCE / (_LONE_VARIANCE + noise * (1 + 8 * np.maximum(few_s, few_t)))
+        return Estimate(kept * value, np.minimum(noise * self.inflation, _LONE_VARIANCE))
 
-    def _pooled_log(self, scale: np.ndarray, noise: np.ndarray, gap: Estimate) -> Estimate:
-        raw = Estimate(np.log(scale), noise * self.inflation)
+    def _pool_scales(self, raw: Estimate, gap: Estimate) -> Estimate:
+        raw = Estimate(raw.value, raw.variance * self.inflation)
         if not self.pooling:
             return raw
-        # A gene whose mean moves more than its peers' tends to change its spread too.
-        size = np.hypot(self.level, np.sqrt(self.within)) * 0 + np.abs(self.level) + np.abs(gap.value) / 2 + 1e-300
-        covariates = self.coarse * (gap.value / size) if len(self.basis) > 1 else None
-        pooled = shrink(raw, self.basis, covariates=covariates)
-        return Estimate(np.clip(pooled.value, raw.value.min(), raw.value.max()), pooled.variance)
+        # In counts, which their zeros give away, the variance follows the mean: the gap predicts the scale.
+        counted = np.minimum(self.s.rate, self.t.rate) < 1 - 1e-9
+        covariates = None
+        if len(self.basis) > 1 and counted.any():
+            covariates = self.coarse * (counted * gap.value / (np.abs(self.level) + np.abs(gap.value) / 2 + _TINY))
+        # A large standard error of a logarithm is itself not to be trusted, so the reach grows faster than it.
+        reach = _REACH * np.sqrt(raw.variance) * (1 + _REACH**2 * raw.variance)
+        pooled = shrink(raw, self.basis, reach, covariates=covariates)
+        # A gene that is barely detected tells of its scale only when it happens to be seen on both sides. The prior
+        # inherits that bias, so such genes lean towards no change.
+        missed = 1 - np.minimum(self.s.rate, self.t.rate)
+        trust = 1 - missed / (1 + np.minimum(self.s.detected, self.t.detected) / _FEW_DETECTIONS) ** 2
+        return Estimate(trust * np.clip(pooled.value, raw.value.min(), raw.value.max()), pooled.variance)
 
     def _calibration(self, scale: np.ndarray) -> np.ndarray | float:
-        """A factor for each expression level that lets differences between strata, not noise, set the scale.
+        """A factor for each expression level that lets the differences between strata set the scale.
 
         Protocols differ in how much noise they add, and matching the noise would stretch the biology. Minimising the
-        divergence between means of neighbourhoods gives the biology its due; if the model holds, the factor is one.
+        divergence between the means of neighbourhoods gives the biology its due. If the model holds, the factor is one.
         """
         if not self.pooling:
             return 1.0
-        s, t, comparison = self.s, self.t, self.comparison
-        weight = np.isfinite(comparison.scale_noise) * np.minimum(
-            np.minimum(s.rate / s.mean_noise, t.rate / t.mean_noise), 5
-        )
-        within = (scale**2 * s.within + t.within) / 2 + 1e-3 * np.abs(t.between) + 1e-300
-        w = self.basis @ weight + _PRIOR_GENES
-        p = np.maximum(w + NEIGHBOURHOOD * self.basis @ (weight * scale**2 * s.between / within), w / 2)
-        q = NEIGHBOURHOOD * self.basis @ (weight * scale * comparison.covariance / within)
-        return ((q + np.sqrt(q**2 + 4 * p * w)) / (2 * p)) ** (len(scale) / (len(scale) + 50)) @ self.basis
-
-    def _level_factor(self, gap: Estimate, overall: np.ndarray, scale: np.ndarray, level: np.ndarray) -> np.ndarray:
         s, t = self.s, self.t
-        centre = self.level - self.lean * gap.value
-        centre = np.where(centre / (self.level + 1e-300) > 0.05, centre, 0.05 * self.level)
-        # The factor that matches the means, allowing for the noise in the mean that it multiplies.
-        doubt = self.within * s.mean_noise * (1 - self.lean) + self.lean**2 * np.nan_to_num(gap.variance)
-        factor = matched = np.maximum(1 + gap.value * centre / (centre**2 + doubt * self.pooling + 1e-300), 0.05)
-        from_zeros = level**2 * (1 - s.rate)
-        from_zeros = from_zeros / (from_zeros + s.spread + 1e-300)
-        pull = NEIGHBOURHOOD * centre**2 / (self.within + 1e-12 * centre**2 + 1e-300) + 1e-12
-        p, q = pull + from_zeros / overall**2, pull * matched
-        for _ in range(3):
-            w = from_zeros * factor**2 / (from_zeros * factor**2 + (1 - from_zeros) * scale**2)
-            factor = (q + np.sqrt(q**2 + 4 * p * w)) / (2 * p)
-        ceiling = np.maximum(np.divide(t.level, level, out=np.ones_like(level), where=level != 0), 1)
-        return np.minimum(factor, _LARGEST_COMPENSATION * ceiling)
+        detected = np.minimum(s.rate / s.mean_noise, t.rate / t.mean_noise)
+        weight = np.isfinite(self.comparison.scale_noise) * np.minimum(detected, 5)
+        w = self.basis @ weight + 1
+        weight *= NEIGHBOURHOOD / ((scale**2 * s.within + t.within) / 2 + 1e-3 * np.abs(t.between) + _TINY)
+        p = np.maximum(w + self.basis @ (weight * scale**2 * s.between), w / 2)
+        q = self.basis @ (weight * scale * self.comparison.covariance)
+        # All genes are read off the same cells, so their number alone does not average the noise away.
+        cells = 1 / np.mean(s.mean_noise + t.mean_noise)
+        trust = cells / (cells + _CALIBRATION_CELLS) * len(scale) / (len(scale) + _CALIBRATION_GENES)
+        return _least_divergent(p, q, w) ** trust @ self.basis
 
-    def _unless_fixed(self, scale: np.ndarray) -> np.ndarray:
-        return np.where(self.fixed, 1.0, scale)
+    def _level_factor(
+        self, gap: Estimate, overall: np.ndarray, scale: np.ndarray, from_zeros: np.ndarray
+    ) -> np.ndarray:
+        """What to multiply the non-zero values' mean by, trading the gap in means against that in variances."""
+        centre = np.maximum(self.level - self.lean * gap.value, _SMALLEST_FACTOR * self.level)
+        # The factor that matches the means, allowing for the noise in the mean that it multiplies.
+        doubt = self.within * self.s.mean_noise * (1 - self.lean) + self.lean**2 * gap.variance
+        factor = np.maximum(1 + gap.value * centre / (centre**2 + doubt * self.pooling), _SMALLEST_FACTOR)
+        pull = NEIGHBOURHOOD * centre**2 / (self.within + 1e-12 * centre**2)
+        p, q = pull + from_zeros / overall**2, pull * factor
+        for _ in range(3):
+            share = from_zeros * factor**2
+            factor = _least_divergent(p, q, share / (share + (1 - from_zeros) * scale**2))
+        return factor
 
     def _with_errors(
         self, scale: np.ndarray, shift: np.ndarray, log_variance: np.ndarray, pivot: np.ndarray, variance: np.ndarray
     ) -> Parameters:
         """`variance` is that of the map's value at `pivot`, where it is independent of the scale."""
         scale_se = scale * np.sqrt(np.where(self.fixed | np.isinf(log_variance), 0, log_variance))
-        return Parameters(scale, shift, scale_se, np.sqrt(np.nan_to_num(variance) + (pivot * scale_se) ** 2))
+        return Parameters(scale, shift, scale_se, np.sqrt(variance + (pivot * scale_se) ** 2))
 
 
-_PRIOR_GENES = 1.0
+def _least_divergent(p: np.ndarray, q: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """The a > 0 that minimises ``p a^2 - 2 q a - 2 w log a``."""
+    return (q + np.sqrt(q**2 + 4 * p * w)) / (2 * p)
+
+
+def detection_gap(comparison: Comparison) -> float:
+    """How far the two sides' detection rates differ beyond sampling noise, as a share of their size."""
+    s, t = comparison.source, comparison.target
+    rate = (s.rate + t.rate) / 2
+    excess = (s.rate - t.rate) ** 2 - rate * (1 - rate) * (s.mean_noise + t.mean_noise)
+    return float(np.sqrt(max(excess.sum(), 0) / (rate @ rate)))

@@ -10,8 +10,6 @@ _ROUNDS = 3
 _OUTLIER = 3.0
 # Multiples of the prior variance that a heavy-tailed prior mixes.
 _WIDTHS = np.array([0.5, 2.0, 10.0, 100.0])[:, None]
-# No estimate moves by more standard errors than this (Efron and Morris's limited translation).
-_FARTHEST = 4.0
 
 
 class Estimate(NamedTuple):
@@ -35,11 +33,14 @@ def hat_basis(rank: np.ndarray, n_knots: int) -> np.ndarray:
     return np.maximum(1 - np.abs(rank * (n_knots - 1) - np.arange(n_knots)[:, None]), 0)
 
 
-def shrink(raw: Estimate, basis: np.ndarray, *, covariates: np.ndarray | None = None, heavy: bool = False) -> Estimate:
+def shrink(
+    raw: Estimate, basis: np.ndarray, reach: np.ndarray, *, covariates: np.ndarray | None = None, heavy: bool = False
+) -> Estimate:
     """Posterior means and variances under a prior whose centre and width follow `basis`.
 
     A gene of infinite variance gets the prior. `covariates` are further predictors of the centre, and `heavy` gives the
-    prior long tails, so that a gene which clearly stands apart keeps its own estimate.
+    prior long tails, so that a gene which clearly stands apart keeps its own estimate. No estimate moves further
+    than `reach` (Efron and Morris's limited translation).
     """
     known = np.isfinite(raw.variance)
     if (n_known := known.sum()) <= 3:  # Stein: there is nothing to gain from so few.
@@ -53,9 +54,8 @@ def shrink(raw: Estimate, basis: np.ndarray, *, covariates: np.ndarray | None = 
     centre, doubt, width = _fit_prior(value, noise, known, basis, predictors)
     kept = _share_kept(value - centre, noise, known, width) if heavy else width / (width + noise)
     kept += (1 - kept) * known * 3 / n_known
-    limit = _FARTHEST * np.sqrt(noise)
-    mean = value + np.clip((1 - kept) * (centre - value), -limit, limit)
-    return Estimate(mean * unit, (kept * noise + (1 - kept) ** 2 * doubt) * unit**2)
+    mean = value * unit + np.clip((1 - kept) * (centre - value) * unit, -reach, reach)
+    return Estimate(mean, (kept * noise + (1 - kept) ** 2 * doubt) * unit**2)
 
 
 def _fit_prior(
