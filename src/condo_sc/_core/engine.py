@@ -6,6 +6,7 @@ import numpy as np
 
 from .._blocks import Matrix
 from .._report import inform, warn
+from .affine import check_width, fit_affine
 from .design import Design
 from .location_scale import fit_location_scale
 from .maps import Map
@@ -16,9 +17,13 @@ from .survey import Survey, survey
 
 def estimate(matrix: Matrix, design: Design, options: Options, selected: np.ndarray) -> tuple[Map, Options]:
     """Learn the map of every source for the `selected` features, and return it with the options as resolved."""
+    if options.transform_type == "affine":
+        check_width(int(selected.sum()))
     check_overlap(design)
     seen = survey(matrix, design)
     options = resolve(options, design, seen)
+    if options.transform_type == "affine":
+        return fit_affine(matrix, seen, design, options, selected), options
     return fit_location_scale(seen, design, options, selected), options
 
 
@@ -39,4 +44,6 @@ def resolve(options: Options, design: Design, seen: Survey) -> Options:
     keep_zeros = sparse if options.keep_zeros is None else bool(options.keep_zeros)
     nonnegative = positive if options.nonnegative is None else bool(options.nonnegative)
     inform(f"Using model={design.model!r}, keep_zeros={keep_zeros}, nonnegative={nonnegative}.")
+    if options.covariance == "auto" and options.has_covariance and options.shrink:
+        options = replace(options, covariance="shrinkage")
     return replace(options, model=design.model, keep_zeros=keep_zeros, nonnegative=nonnegative)

@@ -53,6 +53,10 @@ class Options:
             raise TypeError(f"rng must be a seed of 0 or more, or a NumPy Generator, not {self.rng!r}.") from None
         self._check_combination()
 
+    @property
+    def has_covariance(self) -> bool:
+        return self.transform_type == "affine" and self.divergence != "mmd"
+
     def _check_combination(self) -> None:
         models = MMD_MODELS if self.divergence == "mmd" else KL_MODELS
         if self.model not in ("auto", *models):
@@ -61,13 +65,17 @@ class Options:
             )
         if self.kernel is not None and self.model == "mixture":
             raise ValueError("model='mixture' matches levels exactly and cannot use a kernel. Use model='gp'.")
+        if self.kernel is not None and self.model == "forest":
+            raise ValueError("model='forest' splits on the confounders and cannot use a kernel. Use model='kernel'.")
         if self.transform_type == "affine" and self.keep_zeros:
             raise ValueError("An affine map mixes features and cannot keep zeros. Use transform_type='location-scale'.")
-        if self.covariance != "auto" and (self.transform_type != "affine" or self.divergence == "mmd"):
+        if self.covariance != "auto" and not self.has_covariance:
             raise ValueError(
                 f"covariance={self.covariance!r} is used only by transform_type='affine' with a KL divergence. "
                 "Leave it out."
             )
+        if self.covariance == "shrinkage" and not self.shrink:
+            raise ValueError("covariance='shrinkage' contradicts shrink=False. Leave one of them out.")
 
 
 def check_n_jobs(n_jobs: int | None) -> None:

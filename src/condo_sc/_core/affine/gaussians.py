@@ -1,0 +1,85 @@
+"""Each batch's conditional Gaussians over all features together."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._blocks import Matrix
+from ..._blocks.memory import require_memory
+from ..._blocks.threads import spans
+from ..._report import progress
+from ..design import Design
+from ..models import MODELS
+from ..models.conditional import observe
+from ..survey import Survey
+
+# In a mixture, this many of the largest strata have a covariance of their own, and the rest share one.
+_MAX_CLASSES = 64
+_VALUES_PER_READ = 2**24
+
+
+class Gaussians(NamedTuple):
+    """A mean for each stratum, and a covariance for each class of strata."""
+
+    cells: np.ndarray
+    """(strata,) number of cells that stand behind the mean; zero where there is no estimate."""
+    mean: np.ndarray
+    """(strata, features)."""
+    scatter: np.ndarray
+    """(classes, features, features) sums of products of the residuals."""
+    dof: np.ndarray
+    """(classes,) their degrees of freedom."""
+    unsmoothed: float
+    """Share of a stratum's sampling noise that is left in its mean."""
+
+    def mapped(self, matrix: np.ndarray, shift: np.ndarray) -> "Gaussians":
+        return self._replace(mean=self.mean @ matrix.T + shift, scatter=matrix @ self.scatter @ matrix.T)
+
+    def joined(self, other: "Gaussians") -> "Gaussians":
+        """The two as one batch."""
+        cells = self.cells + other.cells
+        share = np.divide(other.cells, cells, out=np.zeros_like(cells), where=cells > 0)[:, None]
+        mean = (1 - share) * self.mean + share * other.mean
+        return Gaussians(cells, mean, self.scatter + other.scatter, self.dof + other.dof, self.unsmoothed)
+
+
+def covariance_classes(design: Design) -> np.ndarray:
+    """(strata,) which covariance each stratum has. The regression models have one for all."""
+    if design.model != "mixture":
+        return np.zeros(len(design.strata), int)
+    dof = np.maximum(design.sizes - 1, 0).sum(axis=0)
+    return np.minimum(np.argsort(np.argsort(-dof, kind="stable")), _MAX_CLASSES)
+
+
+def estimate_gaussians(
+    matrix: Matrix, survey: Survey, design: Design, columns: np.ndarray, classes: np.ndarray
+) -> list[Gaussians]:
+    """The means are those of the location-scale models. The residuals about them take one more pass."""
+    n_batches, n_strata, n_classes, width = len(design.batches), len(classes), classes.max() + 1, len(columns)
+    require_memory(
+        8 * (n_batches + 8) * width * (n_strata + n_classes * width),
+        f"The covariances of {width:,} features in {n_batches:,} batches",
+        "Use fewer features, or model='linear', which has one covariance for each batch.",
+    )
+    means, scatters = np.zeros((n_batches, n_strata, width)), np.zeros((n_batches, n_classes, width, width))
+    sides = []
+    for batch, model in enumerate(MODELS[design.model](design)):
+        groups = slice(survey.starts[batch], survey.starts[batch + 1] - 1)
+        fitted = model(observe(survey.moments[groups, columns], survey.sizes[groups]))
+        cells = np.zeros(n_strata)
+        cells[model.strata], means[batch, model.strata] = fitted.cells.min(axis=1), fitted.mean
+        dof = np.bincount(classes[model.strata], fitted.dof.mean(axis=1), n_classes)
+        sides.append(Gaussians(cells, means[batch], scatters[batch], dof, model.unsmoothed))
+
+    fitted_cells = np.flatnonzero(design.cell_stratum >= 0)
+    reads = spans(len(fitted_cells), _VALUES_PER_READ // width)
+    for span in progress(reads, len(reads), "Reading"):
+        index = fitted_cells[span]
+        batch_of, stratum = design.cell_batch[index], design.cell_stratum[index]
+        values = matrix.rows(index, None if width == matrix.shape[1] else columns)
+        group = batch_of * n_classes + classes[stratum]
+        order = np.argsort(group, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(group[order])) + 1):
+            residuals = values[rows] - means[batch_of[rows[0]], stratum[rows]]
+            scatters[divmod(group[rows[0]], n_classes)] += residuals.T @ residuals
+    return sides
