@@ -22,7 +22,7 @@ def column(adata: AnnData, axis: str, name: str, argument: str) -> pd.Series:
     table = getattr(adata, axis)
     if not isinstance(name, str | int) or name not in table.columns:
         raise KeyError(f"{argument}={name!r} is not a column of adata.{axis}, which has {listing(table.columns, 30)}.")
-    return table[name]
+    return table[name] if isinstance(table, pd.DataFrame) else table[[name]].to_memory()[name]
 
 
 def read_batches(adata: AnnData, batch_key: str) -> Batches:

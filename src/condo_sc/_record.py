@@ -14,7 +14,7 @@ from ._core.maps import ScaleShift, Status
 from ._correction import Correction
 from ._format import FORMAT, SCHEMA_VERSION, describe, map_arrays, newer_format, rebuild
 from ._report import listing, warn
-from ._slots import Slot
+from ._slots import Slot, check_backed
 
 DEFAULT_NAME = "condo"
 _WITNESSES = 8
@@ -84,6 +84,7 @@ class Recorder:
     def plan(cls, adata: AnnData, read: Slot, written: Slot | None) -> "Recorder | None":
         if written is None:
             return None
+        check_backed(adata, written)
         found = records(adata)
         own = [name for name, entry in found.items() if entry["output"] == str(written)]
         label = (written.key or "X").replace("/", "_")

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 from anndata import AnnData
+from anndata.experimental.backed import Dataset2D
 
 from ._report import listing
 
@@ -39,7 +40,10 @@ class Slot:
         )
 
     def exists(self, adata: AnnData) -> bool:
-        return adata.X is not None if self.key is None else self.key in getattr(adata, self.attribute)
+        if self.key is None:
+            # Asking a view of backed data for X would load it.
+            return adata.isbacked or adata.X is not None
+        return self.key in getattr(adata, self.attribute)
 
     def read(self, adata: AnnData) -> Any:
         if not self.exists(adata):
@@ -47,7 +51,8 @@ class Slot:
             raise KeyError(
                 f"adata has no {str(self)!r}. Its layers are {listing(layers)}, and its obsm {listing(embeddings)}."
             )
-        return adata.X if self.key is None else getattr(adata, self.attribute)[self.key]
+        values = adata.X if self.key is None else getattr(adata, self.attribute)[self.key]
+        return values.to_memory() if isinstance(values, Dataset2D) else values
 
     def features(self, adata: AnnData) -> pd.Index:
         return pd.RangeIndex(self.read(adata).shape[-1]).astype(str) if self.embedding else adata.var_names
@@ -89,6 +94,23 @@ def resolve_output(read: Slot, key_added: str | None, out: Any, copy: bool) -> S
         kind = "obsm" if read.embedding else "X or a layer"
         raise ValueError(f"What is read from {str(read)!r} cannot be written to {str(slot)!r}. Write it to {kind}.")
     return slot
+
+
+def check_backed(adata: AnnData, written: Slot, copy: bool = False) -> None:
+    """Refuse to write what anndata would put in the user's file, or could only hold by loading X."""
+    if not adata.isbacked:
+        return
+    if adata.is_view:
+        raise ValueError(
+            "A view of backed data cannot take a result. Correct the whole and choose cells with source or fit_on, "
+            "get the matrix with out=True, or load the view with adata.to_memory()."
+        )
+    if copy or written == Slot():
+        raise ValueError(
+            f"adata is backed by {str(adata.filename)!r}, so {'it cannot be copied' if copy else 'X is not replaced'}. "
+            "Ask for a lazy layer with key_added='corrected' (and no copy), load the data with adata.to_memory(), or "
+            "write a corrected file with the command `condo-sc correct`."
+        )
 
 
 def _agreed(named: dict[str, Slot | None], verb: str) -> Slot | None:

@@ -20,7 +20,7 @@ from ._core.overlap import overlap_table
 from ._correction import Correction
 from ._record import Recorder
 from ._report import inform, listing, logger
-from ._slots import Slot
+from ._slots import Slot, check_backed
 
 
 def learn(
@@ -120,10 +120,11 @@ def deliver(
 ) -> Any:
     """Correct the matrix, and return it or write it with its record."""
     result = matrix.transform(correction._map.operation(), sources)
-    if isinstance(values := slot.read(adata), pd.DataFrame):
+    if slot.embedding and isinstance(values := slot.read(adata), pd.DataFrame):
         result = pd.DataFrame(result, values.index, values.columns)
     if recorder is None:
         return result
+    check_backed(adata, recorder.written, copy)
     adata = adata.copy() if copy else adata
     recorder.write(adata, result, correction, sources >= 0)
     inform(f"Wrote the corrected values to {str(recorder.written)!r}, and the record to uns[{recorder.name!r}].")

@@ -1,9 +1,14 @@
 """The only code that knows dense from sparse from lazy matrices."""
 
+import sys
 from typing import Any, Protocol
 
+import h5py
 import numpy as np
+import zarr
+from anndata.abc import CSCDataset, CSRDataset
 
+from .disk import OnDisk
 from .memory import InMemory
 from .moments import Moments
 from .operations import Operation
@@ -14,7 +19,7 @@ class Matrix(Protocol):
 
     shape: tuple[int, int]
     lazy: bool
-    """Whether reading values means computing or loading them."""
+    """Whether reading a few cells can cost as much as reading all."""
 
     def moments(self, groups: np.ndarray, n_groups: int) -> Moments:
         """Summarise the cells by group in one pass; those of group -1 are passed over."""
@@ -28,4 +33,11 @@ class Matrix(Protocol):
 
 def wrap(values: Any, n_jobs: int | None) -> Matrix:
     """Choose the reader for a container."""
+    if isinstance(values, h5py.Dataset | zarr.Array | CSRDataset | CSCDataset):
+        return OnDisk(values, n_jobs)
+    # dask is optional, and slow to import; whoever holds a dask array has imported it.
+    if (dask_array := sys.modules.get("dask.array")) and isinstance(values, dask_array.Array):
+        from .lazy import Lazy
+
+        return Lazy(values, n_jobs)
     return InMemory(values, n_jobs)
