@@ -10,6 +10,7 @@ from .affine import check_width, fit_affine
 from .design import Design
 from .location_scale import fit_location_scale
 from .maps import Map
+from .mmd import fit_across, fit_mmd
 from .options import Options
 from .overlap import check_overlap
 from .survey import Survey, survey
@@ -22,6 +23,8 @@ def estimate(matrix: Matrix, design: Design, options: Options, selected: np.ndar
     check_overlap(design)
     seen = survey(matrix, design)
     options = resolve(options, design, seen)
+    if options.divergence == "mmd":
+        return fit_mmd(matrix, seen, design, options, selected), options
     if options.transform_type == "affine":
         return fit_affine(matrix, seen, design, options, selected), options
     return fit_location_scale(seen, design, options, selected), options
@@ -29,7 +32,19 @@ def estimate(matrix: Matrix, design: Design, options: Options, selected: np.ndar
 
 def estimate_across(source: Matrix, target: Matrix, design: Design, options: Options) -> tuple[Map, Options]:
     """Learn a map between two sides with different features. The design has the source's cells first."""
-    raise ValueError(f"The source has {source.shape[1]:,} features and the target {target.shape[1]:,}.")
+    if (options.transform_type, options.divergence) != ("affine", "mmd"):
+        raise ValueError(
+            f"The source has {source.shape[1]:,} features and the target {target.shape[1]:,}. Different numbers of "
+            "features need transform_type='affine' and divergence='mmd'."
+        )
+    check_width(max(source.shape[1], target.shape[1]))
+    check_overlap(design)
+    seen = [side.moments(np.zeros(side.shape[0], int), 1) for side in (source, target)]
+    if any(side.missing.any() or not np.isfinite(side.m2 + side.mean).all() for side in seen):
+        raise ValueError("An affine map mixes features, so every value must be finite. Impute those that are not.")
+    nonnegative = not any(side.negative for side in seen) if options.nonnegative is None else bool(options.nonnegative)
+    options = replace(options, model=design.model, keep_zeros=False, nonnegative=nonnegative)
+    return fit_across(source, target, design, options), options
 
 
 def resolve(options: Options, design: Design, seen: Survey) -> Options:
