@@ -64,7 +64,8 @@ def fit_across(source: Matrix, target: Matrix, design: Design, options: Options)
     with serial_blas():
         [[link]] = plan_links(design, cells, (y, x).__getitem__, seed)
         link = link._replace(across=link.across._replace(second=link.across.second - len(x)))
-        solution = refine_matrix(x, y, link, regression_start(x, y, link), options.shrink)
+        start = regression_start(x, y, link, blind=len(design.strata) == 1)
+        solution = refine_matrix(x, y, link, start, options.shrink)
     warn_unconverged([] if solution.converged else design.batches[1:], "Try more cells, or fewer features.")
     return Affine(solution.matrix[None], solution.shift[None], np.arange(x.shape[1]), bool(options.nonnegative))
 

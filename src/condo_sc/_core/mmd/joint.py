@@ -9,8 +9,8 @@ from .pairs import Link, Pairs
 
 _MAX_BANDWIDTHS = 30
 _SETTLED = 0.02
-# Without shrinkage, this share of the pull towards the start is left to settle a loss that is flat.
-_LEAST_PULL = 0.05
+# How many bandwidths the prior expects a feature to move from the start. Without shrinkage it only settles a flat loss.
+_EXPECTED_MOVE = {True: 0.25, False: 2.0}
 # The share of the target's spread that a start without a KL solution puts along axes that no stratum pins down.
 _SEED_SPREAD = 0.1
 
@@ -25,7 +25,7 @@ def refine_matrix(source: np.ndarray, target: np.ndarray, link: Link, start: Sol
     centre, whitener = _whiten(x, np.bincount(first, across.weight, len(x)), link.noise)
     padded = np.c_[(x - centre) @ whitener.T, np.ones(len(x))]
     origin = x @ start.matrix.T + start.shift
-    pull = link.noise * x.shape[1] * (1 if shrink else _LEAST_PULL) / 2 * np.r_[np.ones(x.shape[1]), 0]
+    pull = link.noise * x.shape[1] / (2 * _EXPECTED_MOVE[shrink] ** 2) * np.r_[np.ones(x.shape[1]), 0]
     # Squared gaps add up over features. Dividing by their root keeps the kernel from vanishing, or from going flat.
     breadth = y.shape[1] ** 0.25
     least = 1e-6 * y.std(axis=0) + 1e-12 * np.abs(y).max(axis=0) + 1e-30
@@ -62,11 +62,11 @@ def refine_matrix(source: np.ndarray, target: np.ndarray, link: Link, start: Sol
     return Solution(matrix, start.shift + change[:, -1] - step @ centre, converged)
 
 
-def regression_start(source: np.ndarray, target: np.ndarray, link: Link) -> Solution:
+def regression_start(source: np.ndarray, target: np.ndarray, link: Link, blind: bool) -> Solution:
     """Where no KL solution exists: the least-squares map to the target's conditional means.
 
     That map has a low rank, which is a saddle of the loss, so a little of the source's principal axes is laid along
-    the target's.
+    the target's. If `blind`, with no confounder to regress on, those axes are all there is.
     """
     x, y, weight = source[link.across.first], target[link.across.second], link.across.weight
     centre, whitener = _whiten(x, weight, link.noise)
@@ -75,7 +75,7 @@ def regression_start(source: np.ndarray, target: np.ndarray, link: Link) -> Solu
     residual = y - mean - white @ matrix.T
     values, axes = np.linalg.eigh(residual.T * weight @ residual)
     rank = min(matrix.shape)
-    matrix[:, -rank:] += _SEED_SPREAD * (_signed(axes) * np.sqrt(np.maximum(values, 0)))[:, -rank:]
+    matrix[:, -rank:] += (1 if blind else _SEED_SPREAD) * (_signed(axes) * np.sqrt(np.maximum(values, 0)))[:, -rank:]
     return Solution(matrix @ whitener, mean - matrix @ whitener @ centre)
 
 
