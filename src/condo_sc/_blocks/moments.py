@@ -56,9 +56,10 @@ def _merge(into: tuple[np.ndarray, ...], other: tuple[np.ndarray, ...], groups: 
     more_nonzero, more_mean, more_m2, more_missing = other
     for row, group in enumerate(groups):
         for gene in range(mean.shape[1]):
-            if more_missing[row, gene]:
+            if more_missing[row, gene] > 0:
                 missing[group, gene] += more_missing[row, gene]
-            if more := more_nonzero[row, gene]:
+            more = more_nonzero[row, gene]
+            if more > 0:
                 share = more / (nonzero[group, gene] + more)
                 step = more_mean[row, gene] - mean[group, gene]
                 m2[group, gene] += more_m2[row, gene] + nonzero[group, gene] * share * step * step
