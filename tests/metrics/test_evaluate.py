@@ -1,4 +1,6 @@
 import anndata
+import dask.array as da
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -159,3 +161,35 @@ def test_monocytes_answer_interferon_in_their_own_way(data_folder):
     gaps = scores(adata, "batch", "cell_type", target="ctrl", cv=3).query("metric == 'level_gap'")["after"]
     assert gaps.idxmax() == "level_gap CD14+ Monocytes"
     assert gaps.max() > 1.5 * gaps.min()
+
+
+@pytest.mark.parametrize("container", ["backed", "dask"])
+def test_data_that_are_not_in_memory(container, tmp_path):
+    adata = cs.datasets.simulate(300, 30, truth=False)
+    expected = cs.pp.correct(adata, "batch", "cell_type", target="v1", key_added="condo", copy=True)
+    if container == "backed":
+        expected.write_h5ad(tmp_path / "data.h5ad")
+        adata = anndata.read_h5ad(tmp_path / "data.h5ad", backed="r")
+    else:
+        adata.X = da.from_array(adata.X, chunks=(70, -1), asarray=False)
+        cs.pp.correct(adata, "batch", "cell_type", target="v1", key_added="condo")
+    for cv in (None, 2):
+        pd.testing.assert_frame_equal(scores(adata, cv=cv), scores(expected, cv=cv), atol=1e-4)
+    subset = np.arange(300) % 3 > 0
+    pd.testing.assert_frame_equal(scores(adata[subset]), scores(expected[subset]), atol=1e-4)
+    for plot in (cs.pl.pca, lambda data: cs.pl.gene(data, "gene3")):
+        drawn = [
+            np.vstack([dots.get_offsets() for dots in plot(data).flat[1].collections]) for data in (adata, expected)
+        ]
+        np.testing.assert_allclose(*drawn, atol=1e-3)
+    plt.close("all")
+    adata.file.close()
+
+
+def test_affine_map_of_an_embedding():
+    adata = gaussian(n=60, n_genes=4, n_types=5)
+    adata.obsm["low"] = adata.X.copy()
+    cs.pp.correct(adata, "batch", "type", target="a", obsm="low", transform_type="affine", key_added="moved")
+    table = scores(adata, cv=2)
+    assert table.loc["gap", "after"] < 0.2 * table.loc["gap", "before"]
+    assert table.loc["mixing", "after"] > 0.9

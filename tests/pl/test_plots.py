@@ -164,4 +164,7 @@ def test_bad_requests_open_no_figure():
         cs.pl.parameters(adata, "v1")
     with pytest.raises(ValueError, match="no confounder"):
         cs.pl.gene(adata, "gene1", confounder_keys=[])
+    adata.obs["barcode"] = adata.obs_names
+    with pytest.raises(ValueError, match="300 levels"):
+        cs.pl.gene(adata, "gene1", x="barcode")
     assert not plt.get_fignums()

@@ -17,7 +17,9 @@ from .._core.options import KL_MODELS, Options
 from .._core.survey import survey
 from .._report import listing
 from ..metrics._pair import Side, find_pair, subsample
-from ._style import AS_TYPED, colors_of, dot_size, label_ticks, legend, legend_inches, panels, text_inches
+from ._style import AS_TYPED, check_levels, colors_of, dot_size, label_ticks, legend, legend_inches, panels, text_inches
+
+_MAX_LEVELS = 200
 
 
 def gene(
@@ -79,6 +81,7 @@ def gene(
     )
     colors, batch = colors_of(adata, pair.batches.key, names), design.cell_batch[cells]
     levels = [] if design.strata.continuous else [as_label(value) for value in design.strata.values[x]]
+    check_levels(len(levels), _MAX_LEVELS)
     width = float(np.clip(len(levels) * (0.2 + 0.05 * len(names)), 3.2, 8))
     size = (width * len(sides) + 0.5 + legend_inches(names), 3.2 + 0.7 * text_inches(levels))
     axes = panels(ax, (1, len(sides)), size, sharey=True)[0]

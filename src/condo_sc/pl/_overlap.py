@@ -13,10 +13,10 @@ from .._core.design import Design
 from .._core.options import Options
 from .._correction import Correction
 from ..metrics._overlap import tabulate
-from ._style import AS_TYPED, colors_of, label_ticks, panels, text_inches
+from ._style import AS_TYPED, check_levels, colors_of, label_ticks, panels, text_inches
 
 _HISTOGRAM_BINS = 40
-_NUMBERED_LEVELS = 40
+_NUMBERED_LEVELS, _MAX_LEVELS = 40, 2000
 
 
 def overlap(
@@ -59,6 +59,7 @@ def overlap(
         ax = panels(ax, (1, 1), (5.5 + text_inches(names), height + 0.5)).item()
         _histograms(ax, design, roles, colors_of(adata, str(batch_key), list(roles.index)))  # type: ignore[arg-type]
     else:
+        check_levels(table["level"].nunique(), _MAX_LEVELS)
         levels = _in_order(table)
         width = float(np.clip(0.5 * len(levels), 2.5, 14))
         ax = panels(ax, (1, 1), (width + 1.6 + text_inches(names), height + 0.5 + 0.8 * text_inches(levels))).item()

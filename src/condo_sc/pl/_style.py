@@ -64,6 +64,14 @@ def legend(ax: Axes, title: str, labels: Sequence[str], colors: np.ndarray) -> N
         text.set(text=label, **AS_TYPED)
 
 
+def check_levels(n_levels: int, limit: int) -> None:
+    if n_levels > limit:
+        raise ValueError(
+            f"There are {n_levels:,} levels, and this plot can show {limit:,}. Use a coarser confounder, or pass a "
+            "subset of the cells."
+        )
+
+
 def text_inches(labels: Sequence[str]) -> float:
     """About how wide the longest label is."""
     return 0.075 * max(map(len, labels), default=0)
