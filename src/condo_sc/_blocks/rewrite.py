@@ -6,15 +6,15 @@ copy as it is. NaN stays NaN. Each kernel returns whether all that it computed i
 
 import numpy as np
 
-from .threads import kernel
+from .threads import kernel, lean_kernel
 
 
-@kernel
+@lean_kernel
 def _mapped(value: float, table: np.ndarray, gene: int, keep_zeros: bool) -> float:
     result = table[gene, 0] * value + table[gene, 1]
     floor = table[gene, 2]
     result = floor if result < floor else result
-    return value if (keep_zeros & (value == 0)) | (value == -np.inf) else result
+    return value if keep_zeros & (value == 0) else result
 
 
 @kernel
@@ -39,7 +39,7 @@ def rewrite_dense(
         own = table[sources[row]]
         for gene in range(len(values)):
             result[gene] = _mapped(np.float64(values[gene]), own, gene, keep_zeros)
-        bounded &= _is_bounded(result)
+        bounded &= _is_bounded(values) & _is_bounded(result)
     return bounded
 
 
@@ -64,7 +64,7 @@ def rewrite_csr(
         own = table[sources[row]]
         for i in range(len(values)):
             result[i] = _mapped(np.float64(values[i]), own, np.uintp(genes[i]), True)
-        bounded &= _is_bounded(result)
+        bounded &= _is_bounded(values) & _is_bounded(result)
     return bounded
 
 
@@ -91,5 +91,5 @@ def rewrite_csc(
         for i in range(len(values)):
             entry = np.uintp(sources[np.uintp(rows[i])] + 1)
             result[i] = _mapped(np.float64(values[i]), by_source, entry, True)
-            bounded &= (entry == 0) | (abs(result[i]) != np.inf)
+            bounded &= (entry == 0) | (abs(values[i]) != np.inf) & (abs(result[i]) != np.inf)
     return bounded

@@ -6,19 +6,19 @@ exactly no variance. Each kernel returns whether it met a negative value, and wh
 
 import numpy as np
 
-from .threads import kernel
+from .threads import kernel, lean_kernel
 
 Table = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
-@kernel
+@lean_kernel
 def _add(sums: np.ndarray, slot: int, value: float) -> None:
     """Add to a row of (count, first value, sum, sum of squares), which share a cache line."""
     count = sums[slot, 0]
-    first = sums[slot, 1] + value * (count == 0)
-    step = value - first
+    if count == 0:
+        sums[slot, 1] = value
+    step = value - sums[slot, 1]
     sums[slot, 0] = count + 1
-    sums[slot, 1] = first
     sums[slot, 2] += step
     sums[slot, 3] += step * step
 

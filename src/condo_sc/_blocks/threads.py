@@ -20,13 +20,18 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def kernel(function: Callable[..., R]) -> Callable[..., R]:
+def kernel(function: Callable[..., R], **options: Any) -> Callable[..., R]:
     """Compile on first use, and keep the result on disk where a folder is writable."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    options |= {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:
         return numba.njit(**options)(function)
+
+
+def lean_kernel(function: Callable[..., R]) -> Callable[..., R]:
+    """A kernel that allocates nothing, and so can skip the reference counts that would cost more than its sums."""
+    return kernel(function, forceinline=True, _nrt=False)
 
 
 def count_threads(n_jobs: int | None) -> int:

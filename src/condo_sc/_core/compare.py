@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._blocks.threads import kernel
+from .._blocks.threads import lean_kernel
 from .models.conditional import Conditional
 
 NEIGHBOURHOOD = 20.0
@@ -66,20 +66,22 @@ class Settings(NamedTuple):
 def compare(source: Conditional, target: Conditional, prior: np.ndarray, settings: Settings) -> np.ndarray:
     """The (N_FIELDS, genes) table of a :class:`Comparison`, from two sides at the same strata."""
     table = np.empty((N_FIELDS, source.mean.shape[1]))
-    _compare(source, target, prior, settings, Comparison.view(table))
+    _compare(source, target, prior, settings, np.empty((2, len(prior))), Comparison.view(table))
     return table
 
 
-@kernel
+@lean_kernel
 def solve_scale(p: float, q: float, w: float) -> float:
     """The a > 0 that minimises ``p a^2 - 2 q a - 2 w log a``."""
     root = np.sqrt(q * q + 4 * p * w)
     return (q + root) / (2 * p) if q >= 0 else 2 * w / (root - q)
 
 
-@kernel
-def _compare(s: Conditional, t: Conditional, prior: np.ndarray, settings: Settings, out: Comparison) -> None:
-    weight, profile = np.empty(len(prior)), np.empty(len(prior))
+@lean_kernel
+def _compare(
+    s: Conditional, t: Conditional, prior: np.ndarray, settings: Settings, scratch: np.ndarray, out: Comparison
+) -> None:
+    weight, profile = scratch[0], scratch[1]
     for g in range(s.mean.shape[1]):
         _weigh(s, t, g, prior, settings, weight, profile)
         dof_s, alone_s, extra_s = _summarise(s, g, weight, profile, out.source)
@@ -129,20 +131,20 @@ def _compare(s: Conditional, t: Conditional, prior: np.ndarray, settings: Settin
             out.scale[g], out.scale_noise[g] = scale, slope
 
 
-@kernel
+@lean_kernel
 def _scatter(side: Side, g: int) -> float:
     """The squared coefficient of variation of the non-zero values."""
     return min(side.spread[g] / (side.level[g] ** 2 + 1e-300), 2.0)
 
 
-@kernel
+@lean_kernel
 def _kurtosis(side: Side, g: int, scatter: float) -> float:
     """Kurtosis less one: 2 for a Gaussian, and far more for gamma-distributed values among many zeros."""
     tails = (1 + 2 * scatter) * (1 + 3 * scatter) / (1 + scatter) * (1 + 1 / max(side.detected[g], 1.0))
     return max(2.0, tails * (1 / max(side.rate[g], 1e-9) - 1))
 
 
-@kernel
+@lean_kernel
 def _weigh(
     s: Conditional,
     t: Conditional,
@@ -192,7 +194,7 @@ def _weigh(
         profile[k] *= to_profile
 
 
-@kernel
+@lean_kernel
 def _summarise(c: Conditional, g: int, weight: np.ndarray, profile: np.ndarray, out: Side) -> tuple[float, int, float]:
     """Fill one gene of a side, its `between` not yet corrected for noise.
 

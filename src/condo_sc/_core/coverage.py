@@ -50,11 +50,11 @@ def _within_range(strata: Strata, sizes: np.ndarray) -> np.ndarray:
     inside = np.ones(sizes.shape, bool)
     position = strata.position
     if position.size and strata.gram is None:
-        # In many dimensions nearly every point lies outside a batch's box, so the box is widened.
-        margin = _bandwidth(strata, sizes) * max(0, 1 - 2 / position.shape[1]) + 1e-9
-        for row, present in zip(inside, sizes > 0, strict=True):
-            low, high = position[present].min(axis=0) - margin, position[present].max(axis=0) + margin
-            row[:] = ((low <= position) & (position <= high)).all(axis=1)
+        for row, cells in zip(inside, sizes, strict=True):
+            low, high = position[cells > 0].min(axis=0), position[cells > 0].max(axis=0)
+            # With many axes most points fall outside a batch's box by chance, so it is widened by a few spacings.
+            margin = (high - low) * 2 * np.log(position.shape[1]) / cells.sum() + 1e-9
+            row[:] = ((low - margin <= position) & (position <= high + margin)).all(axis=1)
     return inside
 
 

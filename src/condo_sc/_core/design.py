@@ -157,7 +157,7 @@ def _choose_model(strata: Strata, additive: bool, options: Options) -> str:
     if options.divergence == "mmd":
         return "kernel"
     if strata.position.size or strata.gram is not None:
-        return "linear" if options.transform_type == "affine" else "gp"
+        return "gp"
     return "linear" if additive else "mixture"
 
 

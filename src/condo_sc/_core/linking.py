@@ -1,29 +1,20 @@
 """Many batches: each source is compared with all the others, once those have been put on the target's scale."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from .._blocks.threads import kernel
-from .compare import Comparison, Settings, compare
+from .._blocks.threads import lean_kernel
+from .compare import Settings, compare
 from .design import Design
 from .models.base import Model
 from .models.conditional import Conditional
 
-# Prior variance of the logarithm of a provisional scale, which keeps a barely detected gene from spoiling the pool.
-_SCALE_VARIANCE = 1.0
-
-
-class _Alignment(NamedTuple):
-    """A provisional map for each gene: of all values, and of the non-zero ones."""
-
-    usable: np.ndarray
-    scale: np.ndarray
-    shift: np.ndarray
-    slope: np.ndarray
-    offset: np.ndarray
-    rate: np.ndarray
+# An alignment is a provisional map with these columns for each gene: whether it can be used, the scale and shift of all
+# values, the scale and shift of the non-zero ones, and the ratio of detection rates.
+_ALIGNMENT_COLUMNS = 6
+Sums = tuple[float, float, float, float, float, float]
+"""Weighted sums of all values and their squares, the numbers seen and detected, and non-zero values and squares."""
 
 
 class Linker:
@@ -46,69 +37,106 @@ class Linker:
         """Each source and its table. `present` is (batches, genes): an absent gene teaches the pool nothing."""
         pool = sides[0].spread(self.strata[0], self.n_strata)
         if len(sides) == 2:
-            yield 1, self._compare(1, sides[1], self._at(pool, 1), self.final[1])
+            reference = pool if len(self.strata[1]) == self.n_strata else pool.take(self.strata[1])
+            yield 1, compare(sides[1], reference, self.final[1], self.settings[1])
             return
-        pool, maps = Conditional(*(field.copy() for field in pool)), {}
+        pool = Conditional(*np.array(pool))
+        alignments = np.empty((*present.shape, _ALIGNMENT_COLUMNS))
         for batches in self.rounds:
             for batch in batches:
-                table = self._compare(batch, sides[batch], self._at(pool, batch), self.first[batch])
-                maps[batch] = _align(Comparison.view(table), present[batch])
+                _align(sides[batch], pool, self.strata[batch], self.first[batch], present[batch], alignments[batch])
             for batch in batches:
-                _pour(sides[batch], maps[batch], 1.0, pool, self.strata[batch])
-        for batch, alignment in maps.items():
-            others = pool.take(self.strata[batch])
-            _pour(sides[batch], alignment, -1.0, others, np.arange(len(self.strata[batch])))
-            yield batch, self._compare(batch, sides[batch], others, self.final[batch])
-
-    def _at(self, pool: Conditional, batch: int) -> Conditional:
-        return pool if len(self.strata[batch]) == self.n_strata else pool.take(self.strata[batch])
-
-    def _compare(self, batch: int, source: Conditional, reference: Conditional, prior: np.ndarray) -> np.ndarray:
-        return compare(source, reference, prior, self.settings[batch])
+                _pour(sides[batch], alignments[batch], 1.0, pool, self.strata[batch], pool, self.strata[batch])
+        for batch, prior in self.final.items():
+            others = Conditional(*np.empty((len(pool), *sides[batch].mean.shape)))
+            _pour(sides[batch], alignments[batch], -1.0, pool, self.strata[batch], others, np.arange(len(prior)))
+            yield batch, compare(sides[batch], others, prior, self.settings[batch])
 
 
-def _align(comparison: Comparison, present: np.ndarray) -> _Alignment:
-    s, t = comparison.source, comparison.target
-    scale = comparison.scale ** (_SCALE_VARIANCE / (_SCALE_VARIANCE + comparison.scale_noise))
-    varies = (s.spread > 0) & (t.spread > 0)
-    fewest = np.maximum(np.minimum(s.detected, t.detected) - 1, 0)
-    slope = np.divide(t.spread, s.spread, out=np.ones_like(scale), where=varies) ** (fewest / (fewest + 1) / 2)
-    both = (s.rate > 0) & (t.rate > 0)
-    return _Alignment(
-        usable=present & np.isfinite(s.mean_noise),
-        scale=scale,
-        shift=t.mean - scale * s.mean,
-        slope=slope,
-        offset=np.where(both, t.level - slope * s.level, 0.0),
-        rate=np.divide(t.rate, s.rate, out=np.ones_like(scale), where=both),
+@lean_kernel
+def _align(
+    part: Conditional, pool: Conditional, rows: np.ndarray, prior: np.ndarray, present: np.ndarray, out: np.ndarray
+) -> None:
+    """Match the means and variances of two populations that the prior has made alike in composition."""
+    for g in range(len(out)):
+        own = other = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+        weight = detected_own = detected_other = own_pivot = other_pivot = 0.0
+        for k in range(len(rows)):
+            if present[g] and prior[k] > 0 and part.cells[k, g] > 0 and pool.cells[rows[k], g] > 0:
+                if weight == 0:
+                    own_pivot, other_pivot = part.mean[k, g], pool.mean[rows[k], g]
+                weight += prior[k]
+                own = _gather(own, part, k, g, prior[k], own_pivot)
+                other = _gather(other, pool, rows[k], g, prior[k], other_pivot)
+                detected_own, detected_other = (
+                    detected_own + part.detected[k, g],
+                    detected_other + pool.detected[rows[k], g],
+                )
+        out[g, 0], out[g, 1], out[g, 2], out[g, 3], out[g, 4], out[g, 5] = weight > 0, 1.0, 0.0, 1.0, 0.0, 1.0
+        if weight > 0:
+            # A scale that rests on few values is pulled towards one, so that it cannot spoil the pool.
+            trust = max(1 - 2 / min(detected_own, detected_other), 0.0)
+            scale = _spread_ratio(weight, own[0], own[1], weight, other[0], other[1], trust)
+            out[g, 1], out[g, 2] = scale, other_pivot + other[0] / weight - scale * (own_pivot + own[0] / weight)
+            if own[3] > 0 and other[3] > 0:
+                slope = _spread_ratio(own[3], own[4], own[5], other[3], other[4], other[5], trust)
+                out[g, 3], out[g, 4] = slope, other[4] / other[3] - slope * own[4] / own[3]
+                out[g, 5] = other[3] / other[2] * own[2] / own[3]
+
+
+@lean_kernel
+def _gather(sums: Sums, side: Conditional, k: int, g: int, weight: float, pivot: float) -> Sums:
+    step, each = side.mean[k, g] - pivot, weight / side.cells[k, g]
+    return (
+        sums[0] + weight * step,
+        sums[1] + weight * step * step + each * side.residual[k, g],
+        sums[2] + each * side.seen[k, g],
+        sums[3] + each * side.detected[k, g],
+        sums[4] + each * side.total[k, g],
+        sums[5] + each * side.squares[k, g],
     )
 
 
-@kernel
-def _pour(part: Conditional, by: _Alignment, sign: float, pool: Conditional, rows: np.ndarray) -> None:
-    """Add an aligned batch to `rows` of the pool, or with a negative sign take it out again."""
-    for k, row in enumerate(rows):
-        for g in range(len(by.scale)):
-            if not (by.usable[g] and part.cells[k, g] > 0):
-                continue
-            scale, slope, offset, rate = by.scale[g], by.slope[g], by.offset[g], sign * by.rate[g]
-            cells = _sum(pool.cells[row, g], sign * part.cells[k, g])
-            share = sign * part.cells[k, g] / cells if cells > 0 else 0.0
-            pool.cells[row, g] = cells
-            pool.mean[row, g] += share * (scale * part.mean[k, g] + by.shift[g] - pool.mean[row, g])
-            variance = pool.variance[row, g]
-            pool.variance[row, g] = _sum(variance, share * (scale**2 * part.variance[k, g] - variance))
-            pool.residual[row, g] = _sum(pool.residual[row, g], sign * scale**2 * part.residual[k, g])
-            pool.dof[row, g] = _sum(pool.dof[row, g], sign * part.dof[k, g])
-            pool.seen[row, g] += sign * part.seen[k, g]
-            detected, total = part.detected[k, g], part.total[k, g]
-            pool.detected[row, g] = _sum(pool.detected[row, g], rate * detected)
-            pool.total[row, g] += rate * (slope * total + offset * detected)
+@lean_kernel
+def _spread_ratio(
+    n: float, total: float, squares: float, other_n: float, other_total: float, other_squares: float, trust: float
+) -> float:
+    own, other = _sum(squares, -total * total / n) / n, _sum(other_squares, -(other_total**2) / other_n) / other_n
+    return (other / own) ** (trust / 2) if own > 0 and other > 0 else 1.0
+
+
+@lean_kernel
+def _pour(
+    part: Conditional,
+    alignment: np.ndarray,
+    sign: float,
+    pool: Conditional,
+    rows: np.ndarray,
+    out: Conditional,
+    out_rows: np.ndarray,
+) -> None:
+    """Write `rows` of the pool with an aligned batch added or, with a negative sign, taken out again."""
+    for k in range(len(rows)):
+        i, o = np.uintp(rows[k]), np.uintp(out_rows[k])
+        for g in range(len(alignment)):
+            weight = sign * alignment[g, 0] * (part.cells[k, g] > 0)
+            scale, shift, slope, offset = alignment[g, 1], alignment[g, 2], alignment[g, 3], alignment[g, 4]
+            rate, detected, total = weight * alignment[g, 5], part.detected[k, g], part.total[k, g]
+            cells, variance = _sum(pool.cells[i, g], weight * part.cells[k, g]), pool.variance[i, g]
+            share = weight * part.cells[k, g] / cells if cells > 0 else 0.0
             squares = slope**2 * part.squares[k, g] + offset * (2 * slope * total + offset * detected)
-            pool.squares[row, g] += rate * squares
+            out.cells[o, g] = cells
+            out.mean[o, g] = pool.mean[i, g] + share * (scale * part.mean[k, g] + shift - pool.mean[i, g])
+            out.variance[o, g] = _sum(variance, share * (scale**2 * part.variance[k, g] - variance))
+            out.residual[o, g] = _sum(pool.residual[i, g], weight * scale**2 * part.residual[k, g])
+            out.dof[o, g] = _sum(pool.dof[i, g], weight * part.dof[k, g])
+            out.seen[o, g] = pool.seen[i, g] + weight * part.seen[k, g]
+            out.detected[o, g] = _sum(pool.detected[i, g], rate * detected)
+            out.total[o, g] = pool.total[i, g] + rate * (slope * total + offset * detected)
+            out.squares[o, g] = pool.squares[i, g] + rate * squares
 
 
-@kernel
+@lean_kernel
 def _sum(amount: float, change: float) -> float:
     """Add to an amount that cannot be negative; what rounding leaves of a whole subtraction is nothing."""
     return amount + change if amount + change > 1e-12 * amount else 0.0

@@ -53,7 +53,7 @@ def _radial_features(strata: Strata) -> Iterator[np.ndarray]:
     for scale in LENGTH_SCALES:
         yield _radial(strata.position / (scale * n_axes**0.5))
     if strata.level.any():  # Each category bends the shared curve in its own way.
-        for scale in LENGTH_SCALES[1::2]:
+        for scale in LENGTH_SCALES[1:4:2]:
             yield _radial(strata.position / (scale * n_axes**0.5), strata.level)
     if n_axes > 1:  # Only one of the confounders matters to the gene.
         for axis in strata.position.T:
