@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from importlib.util import find_spec
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -56,16 +56,15 @@ class OnDisk:
         """Summarise the cells by group in one pass; those of group -1 are passed over."""
         table = Moments.empty(n_groups, self.shape[1])
         wanted = [span for span in self.spans() if self.format == "csc" or (groups[span] >= 0).any()]
-        for span, block in self._stream(lambda span: InMemory(self._read(span)), wanted, "Reading"):
-            cells, genes = self.place(span)
-            block.n_jobs = self.n_jobs
-            present = np.flatnonzero(np.bincount(groups[cells] + 1)[1:])
-            # A block of shuffled cells meets every group, and would otherwise need a second table of full size.
-            for slab in spans(len(present), _ENTRIES_PER_SLAB // block.shape[1]):
-                position = np.full(n_groups + 1, -1)
-                position[present[slab]] = np.arange(slab.stop - slab.start)
-                part = block.moments(position[groups[cells]], slab.stop - slab.start)
-                absorb_genes(table, part, present[slab], genes)
+
+        def work(span: slice) -> Iterable[tuple[np.ndarray, Moments]]:
+            slabs = _summarise(InMemory(self._read(span)), groups[self.place(span)[0]], self.n_jobs)
+            # The first slab, usually the only one, is done on the reader's thread.
+            return chain(list(islice(slabs, 1)), slabs)
+
+        for span, slabs in self._stream(work, wanted, "Reading"):
+            for present, part in slabs:
+                absorb_genes(table, part, present, self.place(span)[1])
         return table
 
     def rows(self, index: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
@@ -171,6 +170,16 @@ class OnDisk:
         readers = min(count_threads(self.n_jobs), _MOST_READERS)
         results = map(work, tasks) if readers == 1 else _ahead(work, tasks, readers)
         return progress(zip(tasks, results, strict=True), len(tasks), label)
+
+
+def _summarise(block: InMemory, groups: np.ndarray, n_jobs: int | None) -> Iterator[tuple[np.ndarray, Moments]]:
+    """A block's groups and their moments, a slab at a time: shuffled cells would need a second table of full size."""
+    present = np.flatnonzero(np.bincount(groups + 1)[1:])
+    for slab in spans(len(present), _ENTRIES_PER_SLAB // max(block.shape[1], 1)):
+        position = np.full(present[-1] + 2, -1)
+        position[present[slab]] = np.arange(slab.stop - slab.start)
+        yield present[slab], block.moments(position[groups], slab.stop - slab.start)
+        block.n_jobs = n_jobs
 
 
 def _ahead(work: Callable[[slice], R], tasks: Sequence[slice], threads: int) -> Iterator[R]:

@@ -1,5 +1,6 @@
 """An expression table with its sample sheet, which the command holds in memory."""
 
+import warnings
 from argparse import Namespace
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def write(adata: AnnData, path: Path, layer: str | None) -> None:
         write_table(adata, path, layer=layer)
         return
     _rename_unstorable(adata)
-    with atomic_path(path) as scratch:
+    with atomic_path(path) as scratch, warnings.catch_warnings():
+        # Notices about versions of the zarr format, on which a user of the command cannot act.
+        warnings.filterwarnings("ignore", "(?is).*zarr")
         (adata.write_zarr if names_zarr(path) else adata.write_h5ad)(scratch)
 
 
