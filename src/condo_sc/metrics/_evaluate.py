@@ -80,7 +80,7 @@ def evaluate(
         ``mixing``
             Within a level, neighbours from other batches over the number expected by chance. 1 is best.
         ``purity``
-            Share of neighbours that are of a cell's own level. It should not fall.
+            Share of neighbours that are of a cell's own level. It should not fall by much.
         ``neighbors_kept``
             Share of a source cell's neighbours within its own batch that the correction keeps. It uses no labels.
         ``level_gap``, ``batch_gap``

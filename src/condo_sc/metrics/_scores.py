@@ -5,9 +5,12 @@ import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
+from .._blocks.threads import spans
+
 N_NEIGHBORS = 10
 N_COMPONENTS = 15
 _PCA_GENES = 2000
+_ROWS_AT_ONCE = 32
 
 
 def members(groups: np.ndarray) -> dict[int, np.ndarray]:
@@ -17,10 +20,14 @@ def members(groups: np.ndarray) -> dict[int, np.ndarray]:
 
 def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each column's count, mean and sum of squared deviations, without its NaN."""
-    count = (~np.isnan(values)).sum(axis=0)
-    mean = np.nansum(values, axis=0, dtype=float) / np.maximum(count, 1)
-    parts = np.array_split(values, values.size // 2**22 + 1)
-    return count, mean, np.sum([np.nansum((part - mean) ** 2, axis=0) for part in parts], axis=0)
+    seen = ~np.isnan(values)
+    count = seen.sum(axis=0)
+    mean = values.sum(axis=0, where=seen) / np.maximum(count, 1)
+    squares = np.zeros(len(mean))
+    for rows in spans(len(values), _ROWS_AT_ONCE):
+        deviations = np.where(seen[rows], values[rows] - mean, 0)
+        squares += np.einsum("ij,ij->j", deviations, deviations)
+    return count, mean, squares
 
 
 def principal_components(values: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarray]:
