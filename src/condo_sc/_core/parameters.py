@@ -72,6 +72,7 @@ class Solver:
         log_scale = self._log_spread_ratio(gap)
         scale, level = np.exp(log_scale.value), np.where(s.rate > 0, s.level, t.level)
         rate = np.maximum(s.rate + self.lean * (t.rate - s.rate), 1e-9)
+        level_variance = gap.variance / rate**2
         if signed:
             new_level = level + gap.value / rate
         else:
@@ -82,9 +83,13 @@ class Solver:
             factor = self._level_factor(gap, overall, scale, from_zeros)
             new_level = np.minimum(factor * level, _LARGEST_COMPENSATION * np.maximum(level, t.level))
             reached = np.sqrt(from_zeros * (new_level / level) ** 2 + (1 - from_zeros) * scale**2)
-            scale = scale * overall / reached * self._calibration(overall)
+            own, own_variance = self._level_if_detected_alike(rate)
+            alike = level_variance / (level_variance + own_variance + _TINY)
+            new_level += alike * (own - new_level)
+            level_variance *= 1 - alike
+            scale = scale * (overall / reached) ** (1 - alike) * self._calibration(overall)
         scale = np.where(self.fixed, 1.0, scale)
-        return self._with_errors(scale, new_level - scale * level, log_scale.variance, level, gap.variance / rate**2)
+        return self._with_errors(scale, new_level - scale * level, log_scale.variance, level, level_variance)
 
     def _gap(self, relative: bool) -> Estimate:
         """The target's mean less the source's. Its prior is in units of the level if `relative`, else of the spread."""
@@ -112,7 +117,10 @@ class Solver:
         # The logarithm of a variance is too low by about 1 / dof, and its noise is about 2 / dof + 2 / dof^2.
         few_s, few_t = (1 / np.maximum(side.detected - 1, 0.01) for side in (s, t))
         value = (np.log(ratio) + (np.minimum(few_t, 1) - np.minimum(few_s, 1)) * varies) / 2
-        noise = np.where(varies, (few_s * (1 + few_s) + few_t * (1 + few_t)) / 2, np.inf)
+        # Skewed values are noisier still; the kurtosis is that of a log-normal with the same mean and variance.
+        w = 1 + np.minimum((s.spread + t.spread) / (s.level**2 + t.level**2 + _TINY), 0.25)
+        tails = (w * w * (w * w + 2 * w + 3) - 4) / 2
+        noise = np.where(varies, (few_s * (tails + few_s) + few_t * (tails + few_t)) / 2, np.inf)
         if self.pooling and varies.sum() > _CALIBRATION_GENES:
             return self._pool_scales(Estimate(value, noise), gap)
         # Two non-zero values can lie as close as they like, so their spread alone would explode the scale.
@@ -171,6 +179,26 @@ class Solver:
             share = from_zeros * factor**2
             factor = _least_divergent(p, q, share / (share + (1 - from_zeros) * scale**2))
         return factor
+
+    def _level_if_detected_alike(self, rate: np.ndarray) -> Estimate:
+        """The reference's own non-zero mean, which is free of the noise in how often a gene was detected.
+
+        It is wrong by the true difference in detection. Those have long tails, so twice the typical one is allowed for.
+        """
+        s, t = self.s, self.t
+        if not self.pooling or len(rate) < _CALIBRATION_GENES:
+            return Estimate(t.level, np.full(len(rate), np.inf))
+        within = self.within / (self.within + np.maximum(s.between + self.lean * (t.between - s.between), 0) + _TINY)
+        noise = (1 - rate) / rate * (s.mean_noise + t.mean_noise) * within
+        weight = 1 / (noise + noise.mean() / 100 + 1e-12)
+        total = self.basis @ weight + _TINY
+        excess = self.basis @ (weight * (((t.rate - s.rate) / rate) ** 2 - noise)) / total
+        error = np.sqrt(2 * self.basis**2 @ (weight * noise) ** 2) / total
+        variance = np.hypot(4 * np.maximum(excess, 0), error) @ self.basis * t.level**2
+        variance += (
+            (s.spread + t.spread) / 2 * self.inflation * (1 / np.maximum(s.detected, 1) + 1 / np.maximum(t.detected, 1))
+        )
+        return Estimate(t.level, np.where((s.spread > 0) & (t.spread > 0), variance, np.inf))
 
     def _with_errors(
         self, scale: np.ndarray, shift: np.ndarray, log_variance: np.ndarray, pivot: np.ndarray, variance: np.ndarray
