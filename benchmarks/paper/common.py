@@ -21,7 +21,7 @@ CATEGORICAL = [name for name in METHODS if name != "ConDo GP"]
 """On categories alone the GP is the linear model."""
 
 # Small samples overlap thinly by design.
-warnings.filterwarnings("ignore", "Thin overlap|Batch .* too few comparable")
+warnings.filterwarnings("ignore", "Thin overlap|Too few cells")
 
 
 def fit(method, source, target, z_source, z_target, **options):

@@ -81,12 +81,17 @@ def _shrink_together(pair: np.ndarray, dof: np.ndarray) -> list[np.ndarray]:
     common, identity = np.tensordot(share, correlation, 1), np.eye(width)
     off_diagonal = common[identity == 0]
     chance = ((1 - off_diagonal**2) ** 2).sum() / dof.sum()
-    # The floor keeps features that are nearly collinear by chance from being trusted as exactly so.
-    loosen = max(_noise_share(chance, (off_diagonal**2).sum()), 1e-3 * width / dof.sum())
-    goal = (1 - loosen) * common + loosen * identity
-    seen, gap = np.linalg.solve(goal, np.array([common, correlation[0] - correlation[1]])) * (1 - loosen)
-    pull = _noise_share(noise * max(np.trace(seen) ** 2 - np.sum(seen * seen.T), 0), np.sum(gap * gap.T))
-    correlation = goal + (1 - pull) * (1 - loosen) * (correlation - common)
+    # Loosening the correlations is for when cells are few, and features can be collinear by chance.
+    loosen = max(_noise_share(chance, (off_diagonal**2).sum()), 1e-3) * min(4 * width / dof.sum(), 1)
+    root = np.linalg.cholesky(goal := (1 - loosen) * common + loosen * identity)
+    whitener = np.linalg.inv(root)
+    seen, gap = (1 - loosen) * whitener @ np.array([common, correlation[0] - correlation[1]]) @ whitener.T
+    values, axes = np.linalg.eigh(gap)
+    pull = _noise_share(noise * max(np.trace(seen) ** 2 - np.sum(seen**2), 0), values @ values)
+    # Noise alone gives squared eigenvalues up to this edge, and those that stand far beyond it are believed.
+    edge = 4 * width * noise
+    gap = root @ axes * (values * (1 - pull * edge / np.maximum(values**2, edge))) @ (root @ axes).T
+    correlation = np.array([goal + share[1] * gap, goal - share[0] * gap])
 
     ratio = np.log(deviation[0] / deviation[1])
     ratio -= ratio.mean()

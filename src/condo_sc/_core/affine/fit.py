@@ -47,7 +47,7 @@ def fit_affine(matrix: Matrix, survey: Survey, design: Design, options: Options,
         result.shift[:, ~mixed] = apart.shift[:, columns[~mixed]]
     elif tiny.any():
         names = listing(np.array(design.batches[1:])[tiny])
-        warn(f"Batch {names} has too few comparable cells to learn a matrix from, so it is only shifted.")
+        warn(f"Too few cells can be compared to learn a matrix for batch {names}, so only a shift is applied there.")
     if mixed.any():
         classes = covariance_classes(design)
         with serial_blas():

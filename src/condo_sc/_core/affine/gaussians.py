@@ -13,7 +13,7 @@ from ..models import MODELS
 from ..models.conditional import observe
 from ..survey import Survey
 
-# In a mixture, this many of the largest strata have a covariance of their own, and the rest share one.
+# This many of the largest classes have a covariance of their own, and the rest share one.
 _MAX_CLASSES = 64
 _VALUES_PER_READ = 2**24
 
@@ -44,11 +44,12 @@ class Gaussians(NamedTuple):
 
 
 def covariance_classes(design: Design) -> np.ndarray:
-    """(strata,) which covariance each stratum has. The regression models have one for all."""
-    if design.model != "mixture":
+    """(strata,) which covariance each has: its own in a mixture, its categories' in a GP, and otherwise the only one."""
+    if design.model == "linear" or design.strata.gram is not None:
         return np.zeros(len(design.strata), int)
-    dof = np.maximum(design.sizes - 1, 0).sum(axis=0)
-    return np.minimum(np.argsort(np.argsort(-dof, kind="stable")), _MAX_CLASSES)
+    group = np.arange(len(design.strata)) if design.model == "mixture" else design.strata.level
+    order = np.argsort(-np.bincount(group, design.sizes.sum(axis=0)), kind="stable")
+    return np.minimum(np.argsort(order), _MAX_CLASSES)[group]
 
 
 def estimate_gaussians(

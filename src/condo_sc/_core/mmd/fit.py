@@ -116,17 +116,18 @@ def _refine_genes(
 
     def work(span: slice) -> np.ndarray:
         block = values[:, span].T.copy()
-        moves = (block != 0) | (not start.keep_zeros)
+        if start.keep_zeros:  # The map acts on the other values alone, so only they are compared.
+            block[block == 0] = np.nan
         table = Refinement.nothing(len(start.scale), len(block))
         for link in (link for turn in links for link in turn):
             source, own = link.batch - 1, np.flatnonzero(batch_of == link.batch)
             status, found = start.status[source, span], Refinement(*table[source])
             mapped = start.scale[source, span, None] * block[:, own] + start.shift[source, span, None]
-            block[:, own] = mapped * moves[:, own]
-            per_gene.refine(block, moves, np.flatnonzero(status == Status.CORRECTED), link, found)
+            block[:, own] = mapped
+            per_gene.refine(block, np.flatnonzero(status == Status.CORRECTED), link, found)
             mapped = found.stretch[:, None] * mapped + _offset(found, 1.0)[:, None]
             # A gene that was left alone teaches later batches nothing.
-            block[:, own] = np.where(status[:, None] <= Status.SHIFT_ONLY, mapped * moves[:, own], np.nan)
+            block[:, own] = np.where(status[:, None] <= Status.SHIFT_ONLY, mapped, np.nan)
         return table
 
     return np.concatenate(run(work, spans(values.shape[1], _GENES_PER_TASK), options.n_jobs, "Solving"), axis=2)

@@ -10,13 +10,13 @@ from .pairs import Link, Pairs
 _MAX_BANDWIDTHS = 30
 _SETTLED = 0.02
 # How many bandwidths the prior expects a feature to move from the start. Without shrinkage it only settles a flat loss.
-_EXPECTED_MOVE = {True: 0.25, False: 2.0}
+_EXPECTED_MOVE = {True: 0.15, False: 2.0}
 # The share of the target's spread that a start without a KL solution puts along axes that no stratum pins down.
 _SEED_SPREAD = 0.1
 
 
 def refine_matrix(source: np.ndarray, target: np.ndarray, link: Link, start: Solution, shrink: bool) -> Solution:
-    """`source` and `target` are (cells, features); the link's cells of the source and the reference are read in them."""
+    """The link's pairs point into the rows of `source` and `target`."""
     own, first = np.unique(np.r_[link.across.first, link.within.first, link.within.second], return_inverse=True)
     first, left, right = np.split(first, np.cumsum([len(link.across.first), len(link.within.first)]))
     theirs, second = np.unique(link.across.second, return_inverse=True)
@@ -34,11 +34,11 @@ def refine_matrix(source: np.ndarray, target: np.ndarray, link: Link, start: Sol
         return np.sqrt(across.weight @ ((origin + padded @ change.T)[first] - y[second]) ** 2) + least
 
     def descend(change: np.ndarray, width: np.ndarray) -> tuple[np.ndarray, bool]:
-        start, reference = origin / (width * breadth), y / (width * breadth)
+        base, reference = ((values - y[0]) / (width * breadth) for values in (origin, y))
         gain = breadth**2 * np.exp(breadth**2 / 2)  # A small error in the mean now costs about its square.
 
         def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
-            mapped = start + padded @ step.T / breadth
+            mapped = base + padded @ step.T / breadth
             slope = np.zeros_like(mapped)
             value = _add_pairs(mapped, mapped, within, 1.0, slope, slope)
             value += _add_pairs(mapped, reference, across, -2.0, slope, np.zeros_like(reference))
@@ -49,12 +49,14 @@ def refine_matrix(source: np.ndarray, target: np.ndarray, link: Link, start: Sol
 
     change, converged = np.zeros((y.shape[1], padded.shape[1])), False
     width = bandwidth(change)
-    for _ in range(_MAX_BANDWIDTHS):
-        (change, solved), before = descend(change, width), width
-        width = bandwidth(change)
-        if np.abs(np.log(width / before)).max() < _SETTLED:
+    for turn in range(_MAX_BANDWIDTHS):
+        change, solved = descend(change, width)
+        # The bandwidth follows ever more slowly, or it could swing between two minima for ever.
+        factor = (bandwidth(change) / width) ** (1 / max(1, turn - 4))
+        if np.abs(np.log(factor)).max() < _SETTLED:
             converged = solved
             break
+        width *= factor
     step = change[:, :-1] @ whitener
     matrix = start.matrix + step
     if x.shape[1] == y.shape[1] and np.linalg.slogdet(matrix).sign <= 0:

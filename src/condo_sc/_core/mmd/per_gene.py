@@ -11,8 +11,10 @@ MAX_STEPS = 200
 # Steps are measured by how far they move a typical cell, in bandwidths.
 _TOLERANCE = 1e-3
 _LONGEST_STEP = 0.5
-# The scale stays within this factor of its start.
-_FARTHEST = 10.0
+# The scale stays within this factor of its start, and the mean within this many of the first bandwidths.
+_FARTHEST, _REACH = 10.0, 3.0
+# A gene with fewer pairs of values than this keeps its start.
+_FEWEST_PAIRS = 10
 # A pull towards the start, worth a fraction of one cell, settles a loss that is flat.
 _RIDGE = 0.05
 
@@ -37,80 +39,64 @@ class Refinement(NamedTuple):
 
 
 @kernel
-def refine(values: np.ndarray, moves: np.ndarray, genes: np.ndarray, link: Link, out: Refinement) -> None:
-    """`values` are (genes, cells) under the starting map, and `moves` marks those that the map acts on."""
-    terms = np.empty((len(link.across.weight) + len(link.within.weight), 4))
+def refine(values: np.ndarray, genes: np.ndarray, link: Link, out: Refinement) -> None:
+    """`values` are (genes, cells) under the starting map, and NaN where a cell is not to be compared."""
+    across, within = np.empty((len(link.across.weight), 3)), np.empty((len(link.within.weight), 3))
     for gene in genes:
-        pivot, share = _centre(values[gene], moves[gene], link.across)
-        if share > 0:
-            n_across, n_terms = _gather(values[gene], moves[gene], pivot, link, terms)
-            stretch, move, length, converged = _descend(terms[:n_terms], n_across, link.noise / share)
-            out.stretch[gene], out.move[gene], out.pivot[gene] = stretch, move, pivot
-            out.surprise[gene], out.stuck[gene] = length**2 * share / link.noise, not converged
+        n_across, share = _gather(values[gene], link.across, across)
+        n_within, _ = _gather(values[gene], link.within, within)
+        if n_across < min(_FEWEST_PAIRS, len(across)) or n_within < min(_FEWEST_PAIRS, len(within)):
+            continue
+        pivot = np.sum(across[:n_across, 0] * across[:n_across, 1])
+        across[:n_across, 1:] -= pivot
+        noise = max(link.noise / np.sqrt(share), 1 / n_across)
+        stretch, move, length, converged = _descend(across[:n_across], within[:n_within], noise)
+        out.stretch[gene], out.move[gene], out.pivot[gene] = stretch, move, pivot
+        out.surprise[gene], out.stuck[gene] = length**2 / noise, not converged
 
 
 @kernel
-def _centre(values: np.ndarray, moves: np.ndarray, pairs: Pairs) -> tuple[float, float]:
-    """The mean of the source's values that move, and their share of the pairs."""
-    total = share = 0.0
-    for k, i in enumerate(pairs.first):
-        if moves[i] and not np.isnan(values[i] + values[pairs.second[k]]):
-            total += pairs.weight[k] * values[i]
-            share += pairs.weight[k]
-    return total / share, share
+def _gather(values: np.ndarray, pairs: Pairs, rows: np.ndarray) -> tuple[int, float]:
+    """Fill a row (weight, first value, second value) for each pair that has both; their number and their share."""
+    n = 0
+    for k, weight in enumerate(pairs.weight):
+        rows[n, 0], rows[n, 1], rows[n, 2] = weight, values[pairs.first[k]], values[pairs.second[k]]
+        n += not np.isnan(rows[n, 1] + rows[n, 2])
+    share = rows[:n, 0].sum() / pairs.weight.sum()
+    rows[:n, 0] /= share
+    return n, share
 
 
 @kernel
-def _gather(values: np.ndarray, moves: np.ndarray, pivot: float, link: Link, terms: np.ndarray) -> tuple[int, int]:
-    """Fill a row (weight, p, q, r) for each pair whose gap ``p * stretch + q * move + r`` can change."""
-    n_across = n = 0
-    for inner, pairs in enumerate((link.across, link.within)):
-        seen = 0.0
-        for k, i in enumerate(pairs.first):
-            j = pairs.second[k]
-            if np.isnan(values[i] + values[j]):
-                continue
-            seen += pairs.weight[k]
-            own, other = 1.0 * moves[i], 1.0 * inner * moves[j]
-            if own or other:
-                terms[n, 0] = pairs.weight[k]
-                terms[n, 1] = own * (values[i] - pivot) - other * (values[j] - pivot)
-                terms[n, 2] = own - other
-                terms[n, 3] = (own - other) * pivot - (1 - inner) * values[j]
-                n += 1
-        terms[n_across:n, 0] *= (1 if inner else -2) * pairs.weight.sum() / seen
-        n_across = n_across if inner else n
-    return n_across, n
+def _bandwidth(across: np.ndarray, stretch: float, move: float) -> float:
+    """Equation 20."""
+    squares = 0.0
+    for k in range(len(across)):
+        squares += across[k, 0] * (stretch * across[k, 1] + move - across[k, 2]) ** 2
+    return np.sqrt(squares)
 
 
 @kernel
-def _descend(terms: np.ndarray, n_across: int, noise: float) -> tuple[float, float, float, bool]:
+def _descend(across: np.ndarray, within: np.ndarray, noise: float) -> tuple[float, float, float, bool]:
     """The stretch, the move, the length of the two in bandwidths, and whether they settled."""
-    mass = -terms[:n_across, 0].sum()
-    spread = 0.0
-    for k in range(n_across):
-        spread -= terms[k, 0] * terms[k, 1] ** 2 / mass
-    spread = np.sqrt(spread)
+    spread, reach = np.sqrt(np.sum(across[:, 0] * across[:, 1] ** 2)), _REACH * _bandwidth(across, 1.0, 0.0)
     stretch, move, length, limit, last_u, last_v = 1.0, 0.0, 0.0, _LONGEST_STEP, 0.0, 0.0
-    ridge = _RIDGE * noise * mass
+    ridge = _RIDGE * noise
     for _ in range(MAX_STEPS):
-        squares = 0.0
-        for k in range(n_across):
-            squares -= terms[k, 0] * (terms[k, 1] * stretch + move + terms[k, 3]) ** 2 / mass
-        width = np.sqrt(squares)
-        if not (width > 1e-9 * spread and spread > 1e-9 * width):  # A perfect match, or a single value.
+        width = _bandwidth(across, stretch, move)
+        if not (width > 1e-9 * spread and spread > 1e-6 * width):  # A perfect match, or a single value.
             return stretch, move, length, True
         u, v = (stretch - 1) * spread / width, move / width
         length = np.hypot(u, v)
-        du, dv, uu, uv, vv = _derivatives(terms, stretch, move, 1 / width, 1 / spread)
+        du, dv, uu, uv, vv = _derivatives(across, within, stretch, move, 1 / width, 1 / spread)
         step_u, step_v = _newton(du + ridge * u, dv + ridge * v, uu + ridge, uv, vv + ridge)
         if step_u * last_u + step_v * last_v < 0:
             limit /= 2
         factor = min(1.0, limit / (np.hypot(step_u, step_v) + 1e-300))
-        wanted = stretch + factor * step_u * width / spread
-        allowed = min(max(wanted, stretch / 2, 1 / _FARTHEST), _FARTHEST)
-        last_u, last_v = (allowed - stretch) * spread / width, factor * step_v
-        stretch, move = allowed, move + last_v * width
+        stretched = min(max(stretch + factor * step_u * width / spread, stretch / 2, 1 / _FARTHEST), _FARTHEST)
+        moved = min(max(move + factor * step_v * width, -reach), reach)
+        last_u, last_v = (stretched - stretch) * spread / width, (moved - move) / width
+        stretch, move = stretched, moved
         if np.hypot(last_u, last_v) < _TOLERANCE:
             return stretch, move, length, True
     return stretch, move, length, False
@@ -118,16 +104,21 @@ def _descend(terms: np.ndarray, n_across: int, noise: float) -> tuple[float, flo
 
 @kernel
 def _derivatives(
-    terms: np.ndarray, stretch: float, move: float, per_width: float, per_spread: float
+    across: np.ndarray, within: np.ndarray, stretch: float, move: float, per_width: float, per_spread: float
 ) -> tuple[float, float, float, float, float]:
-    """The gradient and the Hessian of the loss, under a Gaussian kernel."""
+    """The gradient and the Hessian of equation 18 under a Gaussian kernel, by the stretch (u) and the move (v)."""
     du = dv = uu = uv = vv = 0.0
-    for k in range(len(terms)):
-        gap = (terms[k, 1] * stretch + terms[k, 2] * move + terms[k, 3]) * per_width
-        p, q, value = terms[k, 1] * per_spread, terms[k, 2], terms[k, 0] * np.exp(-0.5 * gap * gap)
+    for k in range(len(across)):
+        gap, x = (stretch * across[k, 1] + move - across[k, 2]) * per_width, across[k, 1] * per_spread
+        value = -2 * across[k, 0] * np.exp(-0.5 * gap * gap)
         slope, bend = -value * gap, value * (gap * gap - 1)
-        du, dv = du + slope * p, dv + slope * q
-        uu, uv, vv = uu + bend * p * p, uv + bend * p * q, vv + bend * q * q
+        du, dv = du + slope * x, dv + slope
+        uu, uv, vv = uu + bend * x * x, uv + bend * x, vv + bend
+    for k in range(len(within)):
+        apart = within[k, 1] - within[k, 2]
+        gap, x = stretch * apart * per_width, apart * per_spread
+        value = within[k, 0] * np.exp(-0.5 * gap * gap)
+        du, uu = du - value * gap * x, uu + value * (gap * gap - 1) * x * x
     return du, dv, uu, uv, vv
 
 
