@@ -21,7 +21,15 @@ _WITNESSES = 8
 
 
 def records(adata: AnnData) -> dict[str, Mapping[str, Any]]:
-    return {name: entry for name, entry in adata.uns.items() if isinstance(entry, Mapping) and _is_record(entry)}
+    entries = adata.uns.items()
+    return {name: _loaded(entry) for name, entry in entries if isinstance(entry, Mapping) and _is_record(entry)}
+
+
+def _loaded(value: Any) -> Any:
+    """``read_lazy`` leaves even the small arrays of ``uns`` on disk."""
+    if isinstance(value, Mapping):
+        return {key: _loaded(part) for key, part in value.items()}
+    return np.asarray(value[:]) if getattr(value, "shape", ()) else value
 
 
 def _is_record(entry: Mapping[str, Any]) -> bool:
@@ -45,7 +53,7 @@ def find_record(adata: AnnData, key: str | None) -> str:
 
 def read_record(adata: AnnData, name: str) -> Correction:
     """The correction that the latest run recorded under `name`."""
-    entry = adata.uns[name]
+    entry = records(adata)[name]
     if entry["schema_version"] > SCHEMA_VERSION:
         raise newer_format(entry, f"The record in uns[{name!r}]")
     try:
@@ -119,7 +127,7 @@ class Recorder:
 
     def _follow(self, adata: AnnData, correction: Correction, changed: np.ndarray) -> tuple[Correction, bool]:
         """What to record when the matrix being replaced has a record, and whether that leaves a step out."""
-        entry = adata.uns[self.name]
+        entry = records(adata)[self.name]
         holds = _still_holds(adata, self.read, entry["witness"])
         if holds is False:
             return correction, False

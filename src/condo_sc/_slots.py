@@ -55,7 +55,10 @@ class Slot:
         return values.to_memory() if isinstance(values, Dataset2D) else values
 
     def features(self, adata: AnnData) -> pd.Index:
-        return pd.RangeIndex(self.read(adata).shape[-1]).astype(str) if self.embedding else adata.var_names
+        if self.embedding:
+            return pd.RangeIndex(self.read(adata).shape[-1]).astype(str)
+        # read_lazy can leave the names on disk, and number the genes instead.
+        return adata.var.true_index if isinstance(adata.var, Dataset2D) else adata.var_names
 
     def write(self, adata: AnnData, values: Any) -> None:
         if adata.is_view:

@@ -139,6 +139,18 @@ def test_views_copies_and_embeddings_of_read_lazy(tmp_path, name):
         np.testing.assert_allclose(dense(on_disk.obsm[key]), cs.pp.correct(adata, *DESIGN, obsm="array", out=True))
 
 
+@pytest.mark.parametrize("name", ["cells.h5ad", "cells.zarr"])
+def test_read_lazy_finds_a_saved_record_and_the_names_of_the_genes(tmp_path, name):
+    adata = cells()
+    cs.pp.correct(adata, *DESIGN)
+    on_disk = ad.experimental.read_lazy(save(adata, tmp_path / name))
+    pd.testing.assert_frame_equal(cs.get.parameters(on_disk), cs.get.parameters(adata))
+    with pytest.warns(UserWarning, match="already corrected"):
+        cs.pp.correct(on_disk, *DESIGN)
+    numbered = ad.experimental.read_lazy(tmp_path / name, load_annotation_index=False)
+    assert list(cs.pp.fit(numbered, *DESIGN).genes) == list(adata.var_names)
+
+
 @layouts
 @pytest.mark.parametrize("mode", ["r", "r+"])
 def test_backed_data_get_a_lazy_layer_and_their_file_stays(tmp_path, layout, mode):

@@ -46,6 +46,7 @@ def test_an_unknown_column_lists_the_real_ones(read, option):
         read(**{option: "Batch"})
 
 
-def test_labels_that_differ_only_in_capitals_get_a_warning(read):
-    with pytest.warns(UserWarning, match="'Cancer', 'cancer'"):
-        read(sheet=sheet("Cancer", "Normal", "cancer"))
+@pytest.mark.parametrize("twin", ["cancer", "Cancer.", "\uff23ancer"])
+def test_labels_that_differ_only_in_spelling_get_a_warning(read, twin):
+    with pytest.warns(UserWarning, match=f"'Cancer', '{twin}'"):
+        read(sheet=sheet("Cancer", "Normal", twin))
