@@ -26,7 +26,8 @@ def test_strings_that_never_repeat(options):
     rng = np.random.default_rng(0)
     counts = rng.integers(8, 20, 200), rng.integers(0, 20, 200)
     words = [
-        ["".join(rng.permutation(list("G" * n + "A" * (20 - n)))) + end for n in c] for c, end in zip(counts, "CT")
+        ["".join(rng.permutation(list("G" * n + "A" * (20 - n)))) + end for n in c]
+        for c, end in zip(counts, "CT", strict=True)
     ]
     truth, target = (np.outer(count, [1, -0.5]) + rng.normal(size=(200, 2)) for count in counts)
     result = cs.ConDoAdapter(kernel=like_content, **options).fit_transform(2 * truth + 5, target, *words)

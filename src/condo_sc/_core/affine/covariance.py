@@ -112,9 +112,9 @@ def _prior_dof(
     for raw, side, centre, metric in zip(own, sides, pooled, steady, strict=True):
         whitened = np.linalg.inv(metric) @ (raw - centre)
         squares = np.einsum("cij,cji->c", whitened, whitened)
-        excess += side.dof @ squares - max(np.count_nonzero(side.dof) - 1, 0) * width * (width + 1)
+        excess += side.dof @ squares - max(int(np.count_nonzero(side.dof)) - 1, 0) * width * (width + 1)
         total += side.dof.sum()
-    return (width + 1) * (1 + width / max(excess / total, 1e-9))
+    return (width + 1) * (1 + width / max(float(excess / total), 1e-9))
 
 
 def _graphical_lasso(covariance: np.ndarray, dof: float) -> np.ndarray:

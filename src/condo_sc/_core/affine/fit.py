@@ -13,7 +13,7 @@ from ..maps import Affine
 from ..minimise import warn_unconverged
 from ..options import Options
 from ..survey import Survey
-from .gaussians import Gaussians, covariance_classes, estimate_gaussians
+from .gaussians import Gaussians, covariance_classes, estimate_gaussians, own_moments
 from .solve import Solution, solve_affine
 
 MAX_FEATURES = 500
@@ -65,10 +65,9 @@ def mixable(survey: Survey, design: Design, columns: np.ndarray) -> np.ndarray:
     """Which of `columns` vary in the target, and in every source that is large enough to tell."""
     varies = np.ones(len(columns), bool)
     for batch in np.flatnonzero(np.r_[True, ~tiny_sources(design)]):
-        groups = slice(survey.starts[batch], survey.starts[batch + 1] - 1)
-        own, sizes = survey.moments[groups, columns], survey.sizes[groups, None]
+        own, sizes = own_moments(survey, int(batch), columns)
         spread = np.sqrt(own.m2.sum(axis=0) / sizes.sum()) + np.ptp(own.mean, axis=0)
-        some_zero = (own.nonzero < sizes).any(axis=0) & own.nonzero.any(axis=0)
+        some_zero = (own.nonzero < sizes[:, None]).any(axis=0) & own.nonzero.any(axis=0)
         varies &= some_zero | (spread > 1e-11 * np.abs(own.mean).max(axis=0))
     return varies
 
@@ -100,4 +99,4 @@ def _link(
     # Strata that the target lacks tie the sources to each other, which takes a second turn against all.
     lacking = (design.cover[0] == 0) & ((design.cover > 0).sum(axis=0) > 1)
     again = np.flatnonzero(design.cover[:, lacking].any(axis=1))
-    return solutions | solve(again, pool, [design.others(batch) for batch in again])
+    return solutions | solve(again, pool, [design.others(int(batch)) for batch in again])

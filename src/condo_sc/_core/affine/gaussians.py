@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._blocks import Matrix
 from ..._blocks.memory import require_memory
+from ..._blocks.moments import Moments
 from ..._blocks.threads import spans
 from ..._report import progress
 from ..design import Design
@@ -44,12 +45,19 @@ class Gaussians(NamedTuple):
 
 
 def covariance_classes(design: Design) -> np.ndarray:
-    """(strata,) which covariance each has: its own in a mixture, its categories' in a GP, and otherwise the only one."""
+    """(strata,) which covariance each has: its own in a mixture, its categories' in a GP, or the only one."""
     if design.model == "linear" or design.strata.gram is not None:
         return np.zeros(len(design.strata), int)
     group = np.arange(len(design.strata)) if design.model == "mixture" else design.strata.level
     order = np.argsort(-np.bincount(group, design.sizes.sum(axis=0)), kind="stable")
     return np.minimum(np.argsort(order), _MAX_CLASSES)[group]
+
+
+def own_moments(survey: Survey, batch: int, columns: np.ndarray) -> tuple[Moments, np.ndarray]:
+    """Of some features in the batch's strata, with the strata's sizes."""
+    groups = slice(survey.starts[batch], survey.starts[batch + 1] - 1)
+    nonzero, mean, m2, missing = (array[groups].take(columns, axis=1) for array in survey.moments.arrays)
+    return Moments(nonzero, mean, m2, missing), survey.sizes[groups]
 
 
 def estimate_gaussians(
@@ -65,8 +73,7 @@ def estimate_gaussians(
     means, scatters = np.zeros((n_batches, n_strata, width)), np.zeros((n_batches, n_classes, width, width))
     sides = []
     for batch, model in enumerate(MODELS[design.model](design)):
-        groups = slice(survey.starts[batch], survey.starts[batch + 1] - 1)
-        fitted = model(observe(survey.moments[groups, columns], survey.sizes[groups]))
+        fitted = model(observe(*own_moments(survey, batch, columns)))
         cells = np.zeros(n_strata)
         cells[model.strata], means[batch, model.strata] = fitted.cells.min(axis=1), fitted.mean
         dof = np.bincount(classes[model.strata], fitted.dof.mean(axis=1), n_classes)

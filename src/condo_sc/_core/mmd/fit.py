@@ -92,7 +92,7 @@ def _refine_affine(
     design: Design,
     options: Options,
 ) -> None:
-    """Improve `mapping` in place, and map `values` as it goes, so that earlier sources are a reference to later ones."""
+    """Improve `mapping` in place, and map `values` as it goes: earlier sources are a reference to later ones."""
     tiny, block, stuck = tiny_sources(design), np.ix_(mixed, mixed), []
 
     def solve(link: Link) -> Solution:

@@ -82,7 +82,7 @@ def regression_start(source: np.ndarray, target: np.ndarray, link: Link, blind: 
 
 
 def _whiten(cells: np.ndarray, weight: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
-    """The mean, and a matrix onto principal axes of about unit variance, least first. Those lost in noise stay small."""
+    """The mean, and a matrix onto principal axes of about unit variance, least first. Noisy ones stay small."""
     centre = cells[0] + weight @ (cells - cells[0])
     deviation = np.sqrt(weight @ (cells - centre) ** 2)
     per_unit = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 0)

@@ -84,7 +84,7 @@ def plan_links(design: Design, cells: np.ndarray, read: Callable[[int], np.ndarr
                 "whose linear model adds up the confounders' effects, or fewer confounders."
             )
         prior = prior[at[shared]] / prior[at[shared]].sum()
-        source, target = source[shared], target[np.ix_(shared, np.argsort(theirs))]
+        source, target = source[shared], target[shared][:, np.argsort(theirs)]
         pair = _listed(source, target, prior) or _drawn(source, target, prior, rng)
         across, within = (
             Pairs(members[batch][pairs.first], others[pairs.second], pairs.weight)
@@ -109,7 +109,8 @@ def _listed(source: np.ndarray, target: np.ndarray, prior: np.ndarray) -> tuple[
     within = 2 * np.triu(source.T * (prior / np.maximum(different, 1e-9)) @ source, 1)
     if np.count_nonzero(across) + np.count_nonzero(within) > 2 * _PAIRS:
         return None
-    return Pairs(*np.nonzero(across), across[across > 0]), Pairs(*np.nonzero(within), within[within > 0])
+    (i, j), (k, m) = np.nonzero(across), np.nonzero(within)
+    return Pairs(i, j, across[i, j]), Pairs(k, m, within[k, m])
 
 
 def _drawn(source: np.ndarray, target: np.ndarray, prior: np.ndarray, rng: np.random.Generator) -> tuple[Pairs, Pairs]:

@@ -43,11 +43,13 @@ def leading_components(values: np.ndarray) -> np.ndarray:
 
 def kernel_samplers(strata: Strata, samples: list[Sample], seed: int) -> list[Sampler]:
     """Nadaraya-Watson weights, by the user's kernel or by a Gaussian one that all batches share."""
-    if (gram := strata.gram) is not None:
-        return [lambda at, own=sample.stratum: np.maximum(gram[np.ix_(at, own)], 0) for sample in samples]  # type: ignore[misc]
-    points = _best_coordinates(strata, samples) / _UNDERSMOOTHING if strata.position.size else strata.position
+    gram, points = strata.gram, strata.position
+    if gram is None and points.size:
+        points = _best_coordinates(strata, samples) / _UNDERSMOOTHING
 
     def sampler(own: np.ndarray) -> Sampler:
+        if gram is not None:
+            return lambda at: np.maximum(gram[np.ix_(at, own)], 0)
         return lambda at: _gaussian(_distances(strata, points, at, own), _FEWEST_NEIGHBOURS)
 
     return [sampler(sample.stratum) for sample in samples]
@@ -105,7 +107,7 @@ def _best_coordinates(strata: Strata, samples: list[Sample]) -> np.ndarray:
         points = strata.position @ metric
         points /= np.sqrt(points.var(axis=0).sum()) or 1
         candidates += [points / bandwidth for bandwidth in _BANDWIDTHS]
-        errors += list(sum(_held_out_errors(strata, points, sample) for sample in thinned))  # type: ignore[call-overload]
+        errors += list(np.sum([_held_out_errors(strata, points, sample) for sample in thinned], axis=0))
     return candidates[int(np.argmin(np.round(errors, 8)))]
 
 
