@@ -59,7 +59,7 @@ class Correction:
 
     @property
     def matrix(self) -> np.ndarray:
-        """Sources by features by features, for an affine map: a cell ``x`` becomes ``matrix[i] @ x + shift``."""
+        """Sources by features by features, for an affine map. A cell ``x`` becomes ``matrix[i] @ x + shift``."""
         if not isinstance(self._map, Affine):
             raise AttributeError("A location-scale correction has a `scale` and no `matrix`.")
         return self._map.matrix.copy()

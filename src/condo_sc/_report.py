@@ -13,6 +13,7 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 logger = logging.getLogger("condo_sc")
+_PATIENCE = 2
 
 
 def inform(message: str) -> None:
@@ -33,7 +34,7 @@ def warn(message: str) -> None:
 def progress(steps: Iterable[T], total: int, label: str) -> Iterable[T]:
     """Show a bar on a terminal or in a notebook, once the work has lasted two seconds."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return tqdm(steps, total=total, desc=label, delay=2, leave=False) if watched else steps
+    return tqdm(steps, total=total, desc=label, delay=_PATIENCE, leave=False) if watched else steps
 
 
 def listing(values: Iterable[object], limit: int = 12) -> str:

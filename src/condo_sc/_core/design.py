@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from .._report import listing
 from .batches import Batches, as_list
@@ -59,8 +61,17 @@ class Design:
         return rounds
 
     def others(self, batch: int) -> np.ndarray:
-        """Every batch but this one."""
-        return np.delete(np.arange(len(self.batches)), batch)
+        """The batches that this one is compared with: all others, except those that reach the target only through it."""
+        others = np.delete(np.arange(len(self.batches)), batch)
+        if batch == 0 or len(self.rounds) < 2:
+            return others
+        component = connected_components(self._touching[np.ix_(others, others)], directed=False)[1]
+        return others[component == component[0]]
+
+    @cached_property
+    def _touching(self) -> csr_array:
+        covered = csr_array(self.cover > 0)
+        return covered @ covered.T
 
     def weights(self, batch: int, reference: np.ndarray) -> np.ndarray:
         """(strata,) the prior for comparing a batch with some others; zero where a side has no estimate."""

@@ -25,49 +25,44 @@ class Linker:
         self.strata = [model.strata for model in models]
         self.settings = [Settings(shrink, forward, model.unsmoothed, models[0].unsmoothed) for model in models]
         self.rounds = design.rounds
-        self.first, self.final = {}, {}
-        pool = np.array([0])
-        for batches in self.rounds:
-            for batch in batches:
-                self.first[batch] = design.weights(batch, pool)[self.strata[batch]]
-                self.final[batch] = design.weights(batch, design.others(batch))[self.strata[batch]]
-            pool = np.concatenate([pool, batches])
+        self.priors = {
+            batch: design.weights(batch, design.others(batch))[self.strata[batch]] for batch in range(1, len(models))
+        }
 
     def __call__(self, sides: list[Conditional], present: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """Each source and its table. `present` is (batches, genes): an absent gene teaches the pool nothing."""
         pool = sides[0].spread(self.strata[0], self.n_strata)
         if len(sides) == 2:
             reference = pool if len(self.strata[1]) == self.n_strata else pool.take(self.strata[1])
-            yield 1, compare(sides[1], reference, self.final[1], self.settings[1])
+            yield 1, compare(sides[1], reference, self.priors[1], self.settings[1])
             return
         pool = Conditional(*np.array(pool))
         alignments = np.empty((*present.shape, _ALIGNMENT_COLUMNS))
         for batches in self.rounds:
             for batch in batches:
-                _align(sides[batch], pool, self.strata[batch], self.first[batch], present[batch], alignments[batch])
+                _align(sides[batch], pool, self.strata[batch], present[batch], alignments[batch])
             for batch in batches:
                 _pour(sides[batch], alignments[batch], 1.0, pool, self.strata[batch], pool, self.strata[batch])
-        for batch, prior in self.final.items():
+        for batch, prior in self.priors.items():
             others = Conditional(*np.empty((len(pool), *sides[batch].mean.shape)))
             _pour(sides[batch], alignments[batch], -1.0, pool, self.strata[batch], others, np.arange(len(prior)))
             yield batch, compare(sides[batch], others, prior, self.settings[batch])
 
 
 @lean_kernel
-def _align(
-    part: Conditional, pool: Conditional, rows: np.ndarray, prior: np.ndarray, present: np.ndarray, out: np.ndarray
-) -> None:
-    """Match the means and variances of two populations that the prior has made alike in composition."""
+def _align(part: Conditional, pool: Conditional, rows: np.ndarray, present: np.ndarray, out: np.ndarray) -> None:
+    """Match the means and variances of two populations that are reweighted to the same composition."""
     for g in range(len(out)):
         own = other = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
         weight = detected_own = detected_other = own_pivot = other_pivot = 0.0
         for k in range(len(rows)):
-            if present[g] and prior[k] > 0 and part.cells[k, g] > 0 and pool.cells[rows[k], g] > 0:
+            if present[g] and part.cells[k, g] > 0 and pool.cells[rows[k], g] > 0:
                 if weight == 0:
                     own_pivot, other_pivot = part.mean[k, g], pool.mean[rows[k], g]
-                weight += prior[k]
-                own = _gather(own, part, k, g, prior[k], own_pivot)
-                other = _gather(other, pool, rows[k], g, prior[k], other_pivot)
+                precision = part.cells[k, g] * pool.cells[rows[k], g] / (part.cells[k, g] + pool.cells[rows[k], g])
+                weight += precision
+                own = _gather(own, part, k, g, precision, own_pivot)
+                other = _gather(other, pool, rows[k], g, precision, other_pivot)
                 detected_own, detected_other = (
                     detected_own + part.detected[k, g],
                     detected_other + pool.detected[rows[k], g],
@@ -150,6 +145,6 @@ def noise_inflation(design: Design) -> np.ndarray:
     """
     cover = design.cover[:, design.cover.any(axis=0)]
     links = cover / cover.sum(axis=0) @ cover.T
-    laplacian = np.diag(links.sum(axis=1)) - links
-    grounded = laplacian[1:, 1:]
-    return np.maximum(np.linalg.inv(grounded).diagonal() * grounded.diagonal(), 1.0)
+    resistance = np.linalg.inv((np.diag(links.sum(axis=1)) - links)[1:, 1:]).diagonal()
+    conductance = [links[batch, design.others(batch)].sum() for batch in range(1, len(links))]
+    return np.maximum(resistance * conductance, 1.0)

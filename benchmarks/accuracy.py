@@ -1,0 +1,171 @@
+"""Accuracy on real data beside the peers, and what the correction does when it should do nothing or is misinformed.
+
+Usage: python benchmarks/accuracy.py FOLDER [peers] [harm] [labels] [coverage] [bladder]
+
+FOLDER holds the h5ad files that `protocol.CASES` names; docs/accuracy.md says where they come from. `peers` needs the
+packages inmoose and condo.
+"""
+
+import contextlib
+import io
+import sys
+import warnings
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from protocol import CASES, hold_out, load_case, scores, to_dense
+from scipy.stats import false_discovery_control, mannwhitneyu
+from sklearn.metrics import silhouette_score
+
+import condo_sc as cs
+
+SEEDS = range(4)
+
+
+def ours(adata, confounders="label", **options):
+    return cs.pp.correct(adata, "batch", confounders, "source", "target", out=True, **options)
+
+
+def sides(adata):
+    """Dense values, and masks of the source's cells and of the labelled ones."""
+    return to_dense(adata.X), (adata.obs["batch"] == "source").to_numpy(), adata.obs["label"].notna().to_numpy()
+
+
+def linear_model(adata):
+    """limma's approach. By the Frisch-Waugh theorem, the batch coefficient needs only the batch's residual."""
+    values, source, labelled = sides(adata)
+    indicator = pd.Series(source[labelled], dtype=float)
+    residual = (indicator - indicator.groupby(adata.obs["label"].to_numpy()[labelled]).transform("mean")).to_numpy()
+    return values - np.outer(source, residual @ values[labelled] / (residual @ residual))
+
+
+def combat(adata, told_labels):
+    """ComBat cannot correct a cell without its covariate, so it is either blind or told the hidden labels."""
+    from inmoose.pycombat import pycombat_norm
+
+    values, source, _ = sides(adata)
+    usable = (values[source].std(axis=0) > 0) & (values[~source].std(axis=0) > 0)
+    covariates = adata.obs[["truth"]].reset_index(drop=True) if told_labels else None
+    batch = adata.obs["batch"].tolist()
+    values[:, usable] = pycombat_norm(values[:, usable].T, batch, covar_mod=covariates, ref_batch="target").T
+    return values
+
+
+def reference_package(adata):
+    from condo import ConDoAdapterKLD
+
+    values, source, labelled = sides(adata)
+    labels = adata.obs[["label"]].to_numpy(str)
+    s, t = source & labelled, ~source & labelled
+    adapter = ConDoAdapterKLD(transform_type="location-scale")
+    with contextlib.redirect_stdout(io.StringIO()):
+        adapter.fit(values[s], values[t], labels[s], labels[t])
+    values[source] = adapter.transform(values[source])
+    return values
+
+
+METHODS = {
+    "Uncorrected": lambda adata: adata.X,
+    "condo 1.1.0": reference_package,
+    "ComBat, blind": lambda adata: combat(adata, told_labels=False),
+    "ComBat, told the hidden labels": lambda adata: combat(adata, told_labels=True),
+    "Linear model": linear_model,
+    "condo_sc, shrink=False": lambda adata: ours(adata, shrink=False),
+    "condo_sc, keep_zeros=False": lambda adata: ours(adata, keep_zeros=False),
+    "condo_sc": ours,
+}
+
+
+def trials(folder):
+    for name, case in CASES.items():
+        adata = load_case(folder, case)
+        for seed in SEEDS:
+            yield name, seed, hold_out(adata, seed)
+
+
+def peers(folder):
+    table = pd.DataFrame(
+        {"method": method, "case": case, **scores(adata, correct(adata))}
+        for case, _, adata in trials(folder)
+        for method, correct in METHODS.items()
+    )
+    print(table.groupby("method", sort=False).mean(numeric_only=True).round(3))
+    print(table.pivot_table("left", "method", "case", sort=False).round(2).to_string())
+
+
+def labels(folder):
+    rows = []
+    for _, seed, adata in trials(folder):
+        rng, right = np.random.default_rng(seed), adata.obs["label"].cat
+        for share in (0, 0.1, 0.3):
+            wrong = (right.codes >= 0) & (rng.random(adata.n_obs) < share)
+            other = (right.codes + rng.integers(1, len(right.categories), adata.n_obs)) % len(right.categories)
+            adata.obs["noisy"] = pd.Categorical.from_codes(np.where(wrong, other, right.codes), right.categories)
+            rows.append({"wrong": f"{share:.0%}", **scores(adata, ours(adata, "noisy"))})
+        blind = ours(adata, [], fit_on=right.codes >= 0)
+        rows.append({"wrong": "no labels", **scores(adata, blind)})
+    print(pd.DataFrame(rows).groupby("wrong").mean().round(3))
+
+
+def harm(folder):
+    """Split the target batch of each case in two: at random, and then with every other type five times as common."""
+    rows = []
+    for name, case in CASES.items():
+        adata = load_case(folder, case)
+        adata = adata[adata.obs["batch"] == "target"].copy()
+        values, odd = to_dense(adata.X), pd.factorize(adata.obs["truth"])[0] % 2
+        for seed in SEEDS:
+            row, draw = {"case": name}, np.random.default_rng(seed).random(adata.n_obs)
+            for split, chance in (("even", 1 / 2), ("skewed", np.where(odd, 5 / 6, 1 / 6))):
+                source = draw < chance
+                adata.obs["batch"] = np.where(source, "source", "target")
+                for label, keys in ((split, "truth"), (f"{split}, blind", [])):
+                    result = to_dense(ours(adata, keys))
+                    row[label] = np.sqrt(np.mean((result - values)[source] ** 2) / values.var(axis=0).mean())
+                    if label == "even":
+                        p = np.nan_to_num(mannwhitneyu(result[source], result[~source]).pvalue, nan=1)
+                        row["% called"] = 100 * np.mean(false_discovery_control(p) < 0.05)
+            rows.append(row)
+    print(pd.DataFrame(rows).groupby("case", sort=False).mean().round(3).to_string())
+
+
+def coverage(_):
+    designs = {
+        "dense, 40 samples": {"n_cells": 40, "n_types": 2, "sparse": False},
+        "dense, 1,000": {"n_cells": 1000, "sparse": False},
+        "dense, 1,000, with age": {"n_cells": 1000, "sparse": False, "age": True},
+        "dense, 1,000, five batches": {"n_cells": 1000, "sparse": False, "n_batches": 5},
+        "sparse, 4,000": {"n_cells": 4000},
+    }
+    rows = []
+    for name, design in designs.items():
+        for seed in SEEDS:
+            adata, row = cs.datasets.simulate(n_genes=1000, rng=seed, **design), {"design": name}
+            for shrink in (True, False):
+                keys = adata.obs.columns.drop("batch")
+                table = cs.get.parameters(cs.pp.fit(adata, "batch", keys, target="v1", shrink=shrink))
+                for part in ("scale", "shift"):
+                    error = table[part] - adata.varm[f"true_{part}"].to_numpy()[:, 1:].ravel("F")
+                    covered = error.abs() < 1.96 * table[f"{part}_se"]
+                    row[f"{part}, shrink={shrink}"] = covered[table["status"] == "corrected"].mean()
+            rows.append(row)
+    print(pd.DataFrame(rows).groupby("design", sort=False).mean().round(3).to_string())
+
+
+def bladder(_):
+    adata = cs.datasets.bladderbatch()
+    adata = adata[adata.obs["batch"].isin(["2", "5"])]
+    adata = ad.AnnData(adata.X.copy(), adata.obs.assign(tumour=adata.obs["cancer"] == "Cancer"))
+    for label, values in (("before", adata.X), ("after", cs.pp.correct(adata, "batch", "tumour", 2, 5, out=True))):
+        print(label, {key: round(silhouette_score(values, adata.obs[key]), 4) for key in ("batch", "tumour")})
+
+
+PARTS = {part.__name__: part for part in (peers, harm, labels, coverage, bladder)}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    warnings.simplefilter("ignore")
+    for part in sys.argv[2:] or PARTS:
+        PARTS[part](sys.argv[1])
