@@ -1,6 +1,10 @@
 """What every variant of the method must do alike."""
 
+import re
+from pathlib import Path
+
 import anndata as ad
+import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -65,6 +69,12 @@ def test_saved_and_recorded_maps_apply_to_new_cells(options, mixing, tmp_path):
     for correction in (cs.Correction.load(tmp_path / "map.npz"), recorded):
         result = cs.pp.apply(adata[700:705, ::-1].copy(), correction, source="s", out=True)
         np.testing.assert_allclose(result, expected[700:705, ::-1])
+
+
+def test_lazy_input_gives_the_same(options, mixing):
+    adata = pair(mixing=mixing)
+    lazy = ad.AnnData(da.from_array(adata.X, chunks=(500, -1)), adata.obs)
+    np.testing.assert_allclose(corrected(lazy, options).compute(), corrected(adata, options), atol=1e-3)
 
 
 def test_genes_and_fit_on(options, mixing):
@@ -151,3 +161,10 @@ def test_small_awkward_data_give_finite_maps(options, seed, recwarn):
 def test_an_option_that_cannot_be_honoured_is_an_error(options, message):
     with pytest.raises(ValueError, match=message):
         corrected(pair(mixing=0), options)
+
+
+def test_the_examples_in_the_manual_run():
+    page = (Path(__file__).parents[2] / "docs" / "variants.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), names := {})
+    assert np.mean(names["predicted"] == names["new_types"]) > 0.9
+    assert names["adapter"].matrix_.shape == (19, 10)

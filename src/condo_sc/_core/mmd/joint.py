@@ -29,6 +29,7 @@ def refine_matrix(source: np.ndarray, target: np.ndarray, link: Link, start: Sol
     # Squared gaps add up over features. Dividing by their root keeps the kernel from vanishing, or from going flat.
     breadth = y.shape[1] ** 0.25
     least = 1e-6 * y.std(axis=0) + 1e-12 * np.abs(y).max(axis=0) + 1e-30
+    oriented = x.shape[1] == y.shape[1]
 
     def bandwidth(change: np.ndarray) -> np.ndarray:  # Equation 20.
         return np.sqrt(across.weight @ ((origin + padded @ change.T)[first] - y[second]) ** 2) + least
@@ -42,7 +43,12 @@ def refine_matrix(source: np.ndarray, target: np.ndarray, link: Link, start: Sol
             slope = np.zeros_like(mapped)
             value = _add_pairs(mapped, mapped, within, 1.0, slope, slope)
             value += _add_pairs(mapped, reference, across, -2.0, slope, np.zeros_like(reference))
-            return gain * value + np.sum(pull * step**2), gain / breadth * slope.T @ padded + 2 * pull * step
+            value, gradient = gain * value + np.sum(pull * step**2), gain / breadth * slope.T @ padded + 2 * pull * step
+            if oriented:
+                barrier, push = _barrier(start.matrix, (step[:, :-1] * width[:, None]) @ whitener)
+                value += link.noise * barrier
+                gradient[:, :-1] += link.noise * width[:, None] * (push @ whitener.T)
+            return value, gradient
 
         step, converged = minimise(loss, change / width[:, None], tolerance=1e-3)
         return step * width[:, None], converged
@@ -59,9 +65,15 @@ def refine_matrix(source: np.ndarray, target: np.ndarray, link: Link, start: Sol
         width *= factor
     step = change[:, :-1] @ whitener
     matrix = start.matrix + step
-    if x.shape[1] == y.shape[1] and np.linalg.slogdet(matrix).sign <= 0:
+    if oriented and np.linalg.slogdet(matrix).sign <= 0:
         return start._replace(converged=False)
     return Solution(matrix, start.shift + change[:, -1] - step @ centre, converged)
+
+
+def _barrier(start: np.ndarray, step: np.ndarray) -> tuple[float, np.ndarray]:
+    """A term that is flat at the start and infinite at a singular matrix, through which MMD alone could pass."""
+    growth = (np.linalg.slogdet(start + step).logabsdet - np.linalg.slogdet(start).logabsdet) / len(start)
+    return len(start) * growth**2, 2 * growth * np.linalg.inv(start + step).T
 
 
 def regression_start(source: np.ndarray, target: np.ndarray, link: Link, blind: bool) -> Solution:
