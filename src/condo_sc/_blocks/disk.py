@@ -94,7 +94,7 @@ class OnDisk:
         from .lazy import Lazy
 
         step = max((span.stop - span.start for span in self.spans()[:1]), default=1)
-        values = read_elem_lazy(self.element, chunks=(-1, step) if self.format == "csc" else (step, -1))
+        values: Any = read_elem_lazy(self.element, chunks=(-1, step) if self.format == "csc" else (step, -1))
         return Lazy(values, self.n_jobs).transform(operation, sources)
 
     def transform_blocks(self, operation: Operation, sources: np.ndarray) -> Iterable[tuple[slice, Any]]:

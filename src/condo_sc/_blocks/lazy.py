@@ -91,11 +91,11 @@ class Lazy:
         }
         for i, cells in _blocks(values, 0, empty=True):
             present, own = np.unique(np.append(sources[cells], -1), return_inverse=True)
-            maps = [(f"{name}-map", source) for source in present[1:].tolist()] or [_only(operation, [])]
+            maps: list[Any] = [(f"{name}-map", source) for source in present[1:].tolist()] or [_only(operation, [])]
             tasks[name, i, 0] = (_correct, (values.name, i, 0), maps, own[:-1].astype(np.int32) - 1, sparse)
         container = sp.csr_matrix if sp.isspmatrix(self.values._meta) else sp.csr_array
         meta = container((0, 0), dtype=self.dtype) if sparse else np.empty((0, 0), self.dtype)
-        return da.Array(HighLevelGraph.from_collections(name, tasks, [values]), name, values.chunks, meta=meta)
+        return da.Array(_graph(name, tasks, values), name, values.chunks, meta=meta)
 
     def _by_cell(self, sparse: bool) -> da.Array:
         """The input in blocks of whole cells, few enough to fit in memory once corrected."""
@@ -113,7 +113,7 @@ class Lazy:
         return values.rechunk((heights or (0,), -1), method="tasks")
 
     def _compute(self, name: str, tasks: dict[Any, Any], keys: list[Any]) -> list[Any]:
-        graph = HighLevelGraph.from_collections(name, {**tasks, name: (list, keys)}, [self.values])
+        graph = _graph(name, {**tasks, name: (list, keys)}, self.values)
         result = Delayed(name, graph)
         if get_scheduler(collections=[result]) is not dask.threaded.get:
             return result.compute()
@@ -131,6 +131,10 @@ class Lazy:
 
 def _name(step: str) -> str:
     return f"condo-{step}-{uuid4().hex}"
+
+
+def _graph(name: str, tasks: dict[Any, Any], values: Any) -> HighLevelGraph:
+    return HighLevelGraph.from_collections(name, tasks, [values])
 
 
 def _blocks(values: da.Array, axis: int, empty: bool = False) -> list[tuple[int, slice]]:
