@@ -41,14 +41,25 @@ def linear_model(adata):
 
 
 def combat(adata, told_labels):
-    """ComBat cannot correct a cell without its covariate, so it is either blind or told the hidden labels."""
+    """ComBat, learned from the labelled cells like the others.
+
+    It has no step for new cells, but its map is a line for each gene and covariate level, which is read off its output.
+    With the covariate it must be told the hidden labels.
+    """
     from inmoose.pycombat import pycombat_norm
 
-    values, source, _ = sides(adata)
-    usable = (values[source].std(axis=0) > 0) & (values[~source].std(axis=0) > 0)
-    covariates = adata.obs[["truth"]].reset_index(drop=True) if told_labels else None
-    batch = adata.obs["batch"].tolist()
-    values[:, usable] = pycombat_norm(values[:, usable].T, batch, covar_mod=covariates, ref_batch="target").T
+    values, source, labelled = sides(adata)
+    level = adata.obs["truth"].to_numpy(str) if told_labels else np.zeros(adata.n_obs)
+    seen = source & labelled
+    usable = (values[seen].std(axis=0) > 0) & (values[~source & labelled].std(axis=0) > 0)
+    covariates = pd.DataFrame({"level": level[labelled]}) if told_labels else None
+    batch = adata.obs["batch"][labelled].tolist()
+    output = pycombat_norm(values[labelled][:, usable].T, batch, covar_mod=covariates, ref_batch="target").T
+    x, y = (pd.DataFrame(part, level[seen]) for part in (values[seen][:, usable], output[source[labelled]]))
+    dx, dy = (part - part.groupby(level=0).transform("mean") for part in (x, y))
+    slope = ((dx * dy).sum() / (dx**2).sum()).fillna(1).to_numpy()
+    intercept = (y - x * slope).groupby(level=0).mean().loc[level[source]].to_numpy()
+    values[np.ix_(source, usable)] = values[source][:, usable] * slope + intercept
     return values
 
 

@@ -1,4 +1,4 @@
-"""How accuracy is measured: real pairs of batches, made unalike in composition, and scored on cells the fit never saw."""
+"""How accuracy is measured: real pairs of batches, made unalike in composition, and scored on unlabelled cells."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -78,8 +78,8 @@ def neighbour_scores(points, obs):
     share = pd.Series(batch).groupby(truth).transform("mean").to_numpy()
     expected = np.where(batch == 1, 1 - share, share)
     return {
-        "mixing": np.mean(batch[neighbours].T != batch) / expected.mean(),
-        "purity": np.mean(truth[neighbours].T == truth),
+        "mixing": np.mean(batch[neighbours] != batch[:, None]) / expected.mean(),
+        "purity": np.mean(truth[neighbours] == truth[:, None]),
     }
 
 

@@ -122,9 +122,7 @@ def gp():
     ours = best_time(call(adata, "cancer", target="5"))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         theirs = best_time(gene_by_gene, 1) * adata.n_vars / len(sample)
-    print(
-        f"GP on bladderbatch: {ours:.3f} s; scikit-learn, from {len(sample)} genes, {theirs:.0f} s = {theirs / ours:.0f} x"
-    )
+    print(f"bladderbatch: {ours:.3f} s; scikit-learn, from {len(sample)} genes, {theirs:.0f} s = {theirs / ours:.0f} x")
 
 
 def scaling():

@@ -55,8 +55,9 @@ def rebuild(header: Mapping[str, Any], genes: Any, arrays: Mapping[str, np.ndarr
     """The inverse of :func:`describe` and :func:`map_arrays`."""
     options = {name: np.asarray(value).item() for name, value in header["options"].items()}
     sources, genes = _texts(header["sources"]), pd.Index(_texts(genes))
-    overlap = {name: np.array(list(header["overlap"][name]), dtype=kind) for name, kind in _OVERLAP_TYPES.items()}
+    overlap = pd.DataFrame({name: list(header["overlap"][name]) for name in _OVERLAP_TYPES}).astype(_OVERLAP_TYPES)
     mapping: Map
+    fits: bool | np.bool_
     if options["transform_type"] == "affine":
         matrix, shift, columns = (np.array(arrays[name]) for name in ("matrix", "shift", "columns"))
         mapping = Affine(matrix, shift, columns, options["nonnegative"])
@@ -75,7 +76,7 @@ def rebuild(header: Mapping[str, Any], genes: Any, arrays: Mapping[str, np.ndarr
         target=str(header["target"]),
         genes=genes,
         options=options,
-        overlap=pd.DataFrame(overlap),
+        overlap=overlap,
         _map=mapping,
         _embedding=bool(header["embedding"]),
         _bystanders=_texts(header["other_batches"]),

@@ -61,7 +61,7 @@ def test_an_unlinked_batch_is_named():
 
 def test_a_tiny_batch_is_shifted_and_costs_the_others_nothing():
     adata, _, scale, _ = study({"t": {"A": 200, "B": 200}, "s": {"A": 200, "B": 200}, "tiny": {"A": 2}})
-    with pytest.warns(UserWarning, match="'tiny'.*only a shift"):
+    with pytest.warns(UserWarning, match="only a shift corrects batch 'tiny'"):
         table = cs.get.parameters(fitted(adata)).set_index("source")
     assert (table.loc["tiny", "status"] == "shift only").all()
     assert (table.loc["tiny", "scale"] == 1).all()

@@ -122,13 +122,14 @@ def test_a_wide_gap_in_depth_warns_and_does_not_blur_types(depth):
     assert alike(result, "batch") < alike(dense(adata.X), "batch") - 0.1
 
 
-def test_halves_of_one_batch_are_left_nearly_alone():
+@pytest.mark.parametrize("keep_zeros", [True, False])
+def test_halves_of_one_batch_are_left_nearly_alone(keep_zeros):
     rng = np.random.default_rng(3)
     adata = counts(rng, 1)
-    assert rmse(corrected(adata), adata.X) < 0.03 * dense(adata.X).std()
+    assert rmse(corrected(adata, keep_zeros=keep_zeros), adata.X) < 0.03 * dense(adata.X).std()
     adata.obs["batch"] = rng.permutation(adata.obs["batch"])
-    result, source = dense(corrected(adata)), (adata.obs["batch"] == "s").to_numpy()
-    assert np.mean(mannwhitneyu(result[source], result[~source]).pvalue < 0.05 / adata.n_vars) <= 0.01
+    result, source = dense(corrected(adata, keep_zeros=keep_zeros)), (adata.obs["batch"] == "s").to_numpy()
+    assert np.mean(mannwhitneyu(result[source], result[~source]).pvalue < 0.001) <= 0.01
 
 
 def test_bladderbatch_mixes_and_keeps_its_cancer_signal():

@@ -98,7 +98,8 @@ class InMemory:
         """Read one group at a time, so that its sums stay in the cache; a large group is read in pieces."""
         order = np.argsort(groups, kind="stable")
         edges = np.searchsorted(groups[order], np.arange(n_groups + 1))
-        tasks, continued = [], []
+        tasks: list[tuple[np.ndarray, int]] = []
+        continued: list[int] = []
         for group in range(n_groups):
             rows = order[edges[group] : edges[group + 1]]
             for span in spans(len(rows), _ROWS_PER_TASK):

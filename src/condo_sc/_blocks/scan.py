@@ -112,8 +112,8 @@ def scan_csc(
                 continue
             if abs(value) > 0:
                 _add(sums, np.uintp(group), value)
-                negative |= value < 0
-                fractional = fractional or value > np.floor(value)
+                negative = negative or values[i] < 0
+                fractional = fractional or values[i] > np.floor(value)
             elif value != 0:
                 missing[group, gene] += 1
         _store(sums, nonzero[:, gene], mean[:, gene], m2[:, gene])

@@ -61,7 +61,7 @@ class Design:
         return rounds
 
     def others(self, batch: int) -> np.ndarray:
-        """The batches that this one is compared with: all others, except those that reach the target only through it."""
+        """The batches to compare this one with: all others, except those that reach the target only through it."""
         others = np.delete(np.arange(len(self.batches)), batch)
         if batch == 0 or len(self.rounds) < 2:
             return others

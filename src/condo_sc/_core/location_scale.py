@@ -46,14 +46,14 @@ def fit_location_scale(survey: Survey, design: Design, options: Options, selecte
     with serial_blas():
         tables = _compare_all(survey, design, options)
         run(solve, range(len(tables)), options.n_jobs, "Solving")
+    names = np.array(design.batches[1:])
     if tiny.any():
-        names = listing(np.array(design.batches[1:])[tiny])
-        warn(f"Too few cells can be compared to learn a scale for batch {names}, so only a shift is applied there.")
+        warn(f"Too few cells can be compared to learn a scale, so only a shift corrects batch {listing(names[tiny])}.")
     if apart.any():
         warn(
-            f"Genes are detected at very different rates in batch {listing(np.array(design.batches[1:])[apart])} and the "
-            "reference. Zeros stay zero, so that difference remains and may keep the batches apart. keep_zeros=False "
-            "moves zeros too, at the price of a dense result; or correct an embedding."
+            f"Genes are detected at very different rates in batch {listing(names[apart])} and the reference. Zeros "
+            "stay zero, so that difference remains and may keep the batches apart. keep_zeros=False moves zeros too, "
+            "at the price of a dense result; or correct an embedding."
         )
     return result
 
@@ -90,10 +90,7 @@ def _compare_all(survey: Survey, design: Design, options: Options) -> np.ndarray
 def _status(comparison: Comparison, present: np.ndarray, options: Options) -> np.ndarray:
     s, t = comparison.source, comparison.target
     both = (s.rate > 0) & (t.rate > 0)
-    if options.keep_zeros:
-        measured = (s.spread > 0) & (t.spread > 0)
-    else:
-        measured = np.isfinite(comparison.scale_noise)
+    measured = (s.spread > 0) & (t.spread > 0) if options.keep_zeros else np.isfinite(comparison.scale_noise)
     shown = both
     if options.shrink:
         # A gene that is too rare to give a scale borrows one; a constant gene has no scale at all.

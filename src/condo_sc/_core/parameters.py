@@ -18,6 +18,9 @@ _FEW_DETECTIONS = 3
 _LONE_VARIANCE = 1.0
 # Shrinkage moves no estimate by more than about this many standard errors.
 _REACH = 4.0
+# A z-score that no test would notice, and a chi-squared of two degrees that chance reaches once in 1,000.
+_HARMLESS, _CLEAR_EFFECT = 0.3, 13.8
+_FEW_GENES = 0.05
 _TINY = 1e-300
 
 
@@ -59,6 +62,11 @@ class Solver:
             # Zeros cannot go below the floor, so the other values must carry a downward shift alone.
             rate = np.where(self.s.rate > 0, self.s.rate, 1.0)
             shift = np.where((shift < 0) & (rate < 1), np.maximum(shift, -scale * np.abs(centre)) / rate, shift)
+            if self.pooling:
+                stay = (shift > 0) & (centre > 0) & ~self.fixed & self._zeros_should_stay()
+                through_zero = np.maximum(1 + gap.value / np.where(stay, centre, 1.0), _SMALLEST_FACTOR)
+                scale = np.where(stay, np.minimum(through_zero, _LARGEST_COMPENSATION * scale), scale)
+                shift = np.where(stay, 0.0, shift)
         return self._with_errors(scale, shift, log_scale.variance, centre, gap.variance)
 
     def keeping_zeros(self, signed: bool) -> Parameters:
@@ -90,6 +98,20 @@ class Solver:
             scale = scale * (overall / reached) ** (1 - alike) * self._calibration(overall)
         scale = np.where(self.fixed, 1.0, scale)
         return self._with_errors(scale, new_level - scale * level, log_scale.variance, level, level_variance)
+
+    def _zeros_should_stay(self) -> np.ndarray:
+        """Where few genes show a batch effect at all: those that show none, and have many zeros.
+
+        Lifting zeros by any amount puts them above all of the reference's, which a rank test would call a difference.
+        """
+        s, t = self.s, self.t
+        noise = self.inflation * (s.mean_noise + t.mean_noise)
+        evidence = (t.mean - s.mean) ** 2 / (noise * self.within + _TINY)
+        evidence += np.log(self.comparison.scale) ** 2 / (self.inflation * self.comparison.scale_noise + 1e-30)
+        # The z-score that lifting the zeros would give to a Wilcoxon test.
+        harm = (1 - s.rate) * (1 - t.rate) * np.sqrt(3 / noise)
+        clear = evidence > _CLEAR_EFFECT
+        return (harm > _HARMLESS) & ~clear & (clear.mean() < _FEW_GENES)
 
     def _gap(self, relative: bool) -> Estimate:
         """The target's mean less the source's. Its prior is in units of the level if `relative`, else of the spread."""

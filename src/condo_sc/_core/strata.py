@@ -127,7 +127,7 @@ def _bins(position: np.ndarray, level: np.ndarray, batch: np.ndarray, model: str
 
 
 def _quantile_bins(position: np.ndarray, batch: np.ndarray, n_bins: int) -> list[np.ndarray]:
-    bins = []
+    bins: list[np.ndarray] = []
     for axis in position.T:
         edges = np.unique(axis)
         if len(edges) > n_bins:

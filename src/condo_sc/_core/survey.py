@@ -1,6 +1,7 @@
 """The one pass over the matrix, and what it tells about the values."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -43,16 +44,13 @@ def survey(matrix: Matrix, design: Design) -> Survey:
         describe_finest(design.strata),
     )
     moments = matrix.moments(groups, int(starts[-1]))
-    if (
-        not (fine := moments.m2.max(axis=0) < _LARGEST_VALUE**2).all()
-        or not np.abs(moments.mean).max() < _LARGEST_VALUE
-    ):
-        columns = np.flatnonzero(~fine | ~(np.abs(moments.mean).max(axis=0) < _LARGEST_VALUE))
+    largest = np.max([np.sqrt(moments.m2.max(axis=0)), moments.mean.max(axis=0), -moments.mean.min(axis=0)], axis=0)
+    if len(columns := np.flatnonzero(~(largest < _LARGEST_VALUE))):
         raise ValueError(
             f"The matrix holds infinite values (or values beyond {_LARGEST_VALUE:g}) in column {listing(columns, 5)}. "
             "Replace them with NaN, which is ignored and left in place; they often come from log(0)."
         )
     sizes = np.bincount(groups[groups >= 0], minlength=starts[-1]).astype(float)
     n_values = sizes.sum() * matrix.shape[1] - moments.missing.sum()
-    present = np.array([moments.nonzero[a:b].any(axis=0) for a, b in zip(starts[:-1], starts[1:], strict=True)])
+    present = np.array([moments.nonzero[a:b].any(axis=0) for a, b in pairwise(starts)])
     return Survey(moments, sizes, starts, present, bool(moments.nonzero.sum() < n_values / 2))
