@@ -112,7 +112,7 @@ def main():
         correct(path, path.with_name("compiled.h5ad"))
         print(f"start-up: {seconds(correct, path, path.with_name('out.h5ad'))[0]:.1f} s", flush=True)
     for case in args.only:
-        n_cells, per_cell = FILES.get(case, FILES["300k"])
+        n_cells, per_cell = FILES.get(case, FILES["100k"])
         with atlas(args.folder, n_cells, per_cell) as path:
             if case == "workers":
                 result = measure_workers(path, args.repeats)
