@@ -135,7 +135,7 @@ def _quantile_bins(position: np.ndarray, batch: np.ndarray, n_bins: int) -> list
             ranges = pd.Series(axis).groupby(batch).agg(["min", "max"]).sort_values("min")
             after_gap = ranges["min"][ranges["min"] > ranges["max"].cummax().shift()]
             edges = np.union1d(np.quantile(axis, np.arange(1, n_bins) / n_bins, method="lower"), after_gap)
-        bins.append(np.searchsorted(edges, axis, side="right"))
+        bins.append(np.digitize(axis, edges))
     return bins
 
 
