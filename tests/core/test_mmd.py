@@ -65,6 +65,13 @@ def test_samplers_follow_a_curve(model, n_irrelevant, limit):
     assert rmse(mmd(model=model).fit_transform(2 * truth + 5, target, *confounders), truth) < limit
 
 
+def test_lone_cells_do_not_shrink_the_source():
+    rng = np.random.default_rng(0)
+    truth, target = rng.normal(size=(2, 1500, 5))
+    subjects = rng.integers(1500, size=(2, 1500)).astype(str)
+    assert abs(mmd(shrink=False).fit(2 * truth, target, *subjects).scale_.mean() - 0.5) < 0.07
+
+
 def test_the_seed_decides_and_threads_and_blocks_do_not(monkeypatch):
     rng = np.random.default_rng(0)
     source, target = rng.exponential(size=(2, 5000, 70))

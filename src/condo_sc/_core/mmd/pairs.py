@@ -14,7 +14,7 @@ from .samplers import SAMPLERS, Sample, leading_components
 
 _CELLS, _CELLS_PER_BATCH = 16_384, (256, 4096)
 _ANCHORS = 512
-_PAIRS = 2**14
+_PAIRS, _FEW_PAIRS = 2**14, 30
 # Up to this many possible pairs are listed, in case few enough have weight to be used one and all.
 _LISTED = 2**19
 
@@ -87,7 +87,7 @@ def plan_links(design: Design, cells: np.ndarray, read: Callable[[int], np.ndarr
         source, target = source[shared], target[shared][:, np.argsort(theirs)]
         pair = _listed(source, target, prior) or _drawn(source, target, prior, rng)
         across, within = (
-            Pairs(members[batch][pairs.first], others[pairs.second], pairs.weight)
+            Pairs(members[batch][pairs.first], others[pairs.second], _completed(pairs.weight))
             for pairs, others in zip(pair, (np.sort(theirs), members[batch]), strict=True)
         )
         return Link(batch, across, within, np.sum((prior @ source) ** 2) + np.sum((prior @ target) ** 2))
@@ -98,6 +98,11 @@ def plan_links(design: Design, cells: np.ndarray, read: Callable[[int], np.ndarr
 
 def _normalised(weights: np.ndarray) -> np.ndarray:
     return weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+
+
+def _completed(weight: np.ndarray) -> np.ndarray:
+    """A lone cell has no partner, which would favour collapse. Other pairs stand in, as far as there are enough."""
+    return weight / (weight.sum() + (1 - weight.sum()) * _FEW_PAIRS / (_FEW_PAIRS + len(weight)))
 
 
 def _listed(source: np.ndarray, target: np.ndarray, prior: np.ndarray) -> tuple[Pairs, Pairs] | None:
