@@ -89,10 +89,10 @@ class Recorder:
     name: str
 
     @classmethod
-    def plan(cls, adata: AnnData, read: Slot, written: Slot | None) -> "Recorder | None":
+    def plan(cls, adata: AnnData, read: Slot, written: Slot | None, copy: bool = False) -> "Recorder | None":
         if written is None:
             return None
-        check_backed(adata, written)
+        check_backed(adata, written, copy)
         found = records(adata)
         own = [name for name, entry in found.items() if entry["output"] == str(written)]
         label = (written.key or "X").replace("/", "_")

@@ -13,14 +13,16 @@ from ._blocks import Matrix
 from ._columns import read_batches, read_confounders, select_cells, select_features, warn_of_unassigned
 from ._core.batches import Batches, as_label
 from ._core.design import build_design
-from ._core.engine import estimate
+from ._core.engine import RAW_COUNTS, estimate
 from ._core.maps import STATUS_NAMES, ScaleShift
 from ._core.options import Options
 from ._core.overlap import overlap_table
 from ._correction import Correction
 from ._record import Recorder
-from ._report import inform, listing, logger
-from ._slots import Slot, check_backed
+from ._report import inform, listing, logger, warn
+from ._slots import Slot
+
+_SAMPLED_CELLS = 20
 
 
 def learn(
@@ -52,7 +54,10 @@ def learn(
         sources=design.batches[1:],
         target=design.batches[0],
         genes=features.copy(),
-        options=_storable(options),
+        options={
+            **_storable(options),
+            "fit_on": fit_on if isinstance(fit_on, str) else "" if cells is None else "<array>",
+        },
         overlap=overlap_table(design),
         _map=mapping,
         _embedding=slot.embedding,
@@ -109,6 +114,21 @@ def assign_sources(adata: AnnData, correction: Correction, batch_key: str | None
     return batches.positions(correction.sources)
 
 
+def check_new_values(matrix: Matrix, correction: Correction, sources: np.ndarray) -> None:
+    """Warn if the first few cells were plainly not normalised as the fitted ones were."""
+    if matrix.lazy:
+        return
+    values = matrix.rows(np.flatnonzero(sources >= 0)[:_SAMPLED_CELLS])
+    values = values[np.isfinite(values) & (values != 0)]
+    if correction._map.nonnegative and (values < 0).any():
+        warn(
+            "These cells have negative values, which this correction floors at zero. Apply it to values that are "
+            "normalised as the fitted ones were, before any scaling or centring."
+        )
+    elif len(values) >= _SAMPLED_CELLS and values.min() > 0 and values.max() > 1 and not (values % 1).any():
+        warn(RAW_COUNTS)
+
+
 def deliver(
     adata: AnnData,
     matrix: Matrix,
@@ -124,7 +144,6 @@ def deliver(
         result = pd.DataFrame(result, values.index, values.columns)
     if recorder is None:
         return result
-    check_backed(adata, recorder.written, copy)
     adata = adata.copy() if copy else adata
     recorder.write(adata, result, correction, sources >= 0)
     inform(f"Wrote the corrected values to {str(recorder.written)!r}, and the record to uns[{recorder.name!r}].")

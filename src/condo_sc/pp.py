@@ -142,7 +142,7 @@ def correct(
         transform_type, divergence, model, prior, covariance, kernel, shrink, keep_zeros, nonnegative, n_jobs, rng
     )
     slot = resolve_input(layer, obsm, use)
-    recorder = Recorder.plan(adata, slot, resolve_output(slot, key_added, out, copy))
+    recorder = Recorder.plan(adata, slot, resolve_output(slot, key_added, out, copy), copy)
     matrix = wrap(slot.read(adata), n_jobs)
     correction = _workflow.learn(
         adata, matrix, slot, batch_key, confounder_keys, source, target, genes, fit_on, options
@@ -237,7 +237,9 @@ def apply(
             "file with cs.Correction.load."
         )
     slot = resolve_input(layer, obsm, use)
-    recorder = Recorder.plan(adata, slot, resolve_output(slot, key_added, out, copy))
+    recorder = Recorder.plan(adata, slot, resolve_output(slot, key_added, out, copy), copy)
     sources = _workflow.assign_sources(adata, correction, batch_key, source)
     correction = correction._for_features(slot.features(adata), slot.embedding)
-    return _workflow.deliver(adata, wrap(slot.read(adata), n_jobs), slot, correction, sources, recorder, copy)
+    matrix = wrap(slot.read(adata), n_jobs)
+    _workflow.check_new_values(matrix, correction, sources)
+    return _workflow.deliver(adata, matrix, slot, correction, sources, recorder, copy)

@@ -96,6 +96,7 @@ def test_repeated_unsorted_and_explicit_zero_entries_mean_what_scipy_says(cells,
     np.testing.assert_array_equal(result.data[::5], 0)
 
 
+@pytest.mark.filterwarnings("ignore:These cells have negative values")
 @pytest.mark.parametrize("value", [np.inf, -np.inf])
 def test_infinities_are_refused_in_fit_and_in_apply(container, value):
     adata = skewed().adata
@@ -122,7 +123,7 @@ def test_a_dense_result_that_cannot_fit_is_refused(monkeypatch):
 
 
 def test_kernels_compile_where_nothing_can_be_cached():
-    script = "import condo_sc._blocks.scan as s, numpy as np; assert s._has_negative(np.array([-1.0]))"
+    script = "import condo_sc._blocks.scan as s, numpy as np; assert s._has_fraction(np.array([0.5]))"
     # The only place that this locator accepts is a folder named by a variable, which is left empty.
     environment = {**os.environ, "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)

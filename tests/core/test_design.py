@@ -119,3 +119,26 @@ def test_a_barcode_is_refused_before_the_matrix_is_read(monkeypatch):
         corrected(adata, "barcode")
     with pytest.raises(ValueError, match=r"share no level.*identifies cells"):
         corrected(adata[:500, :5].copy(), "barcode")
+
+
+def test_one_far_cell_makes_no_overlap():
+    rng = np.random.default_rng(0)
+    age = np.r_[rng.uniform(20, 40, 199), 95, rng.uniform(60, 80, 200)]
+    with pytest.raises(ValueError, match="share no values of 'age'"):
+        corrected(annotate(rng.normal(size=(400, 3)), batch=np.repeat(["t", "s"], 200), age=age), "age")
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("age", -999, "has the value -999"),
+        ("type", "nan", "text 'nan' counts as a level"),
+        ("type", "Cd4 ", "only in case"),
+    ],
+)
+def test_suspicious_confounder_values_warn(key, value, message):
+    adata = study({"t": {"CD4": 50, "B": 50}, "s": {"CD4": 50, "B": 50}}).adata
+    adata.obs["age"] = np.random.default_rng(0).uniform(20, 60, 200)
+    adata.obs.loc["cell0", key] = value
+    with pytest.warns(UserWarning, match=message):
+        corrected(adata, key)

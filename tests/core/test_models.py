@@ -149,3 +149,21 @@ def test_auto_says_what_it_chose(keys, model, caplog):
     caplog.set_level("INFO", "condo_sc")
     assert fitted(ageing(100, np.random.default_rng(0)).adata, keys).options["model"] == model
     assert f"model={model!r}" in caplog.text
+
+
+@pytest.mark.parametrize("model", ["gp", "linear"])
+@pytest.mark.parametrize("n_sources", [1, 12])
+def test_small_sources_beside_a_large_target(model, n_sources):
+    rng = np.random.default_rng(0)
+    batch = np.r_[["t"] * 200, np.repeat(np.arange(n_sources), 10).astype(str)]
+    age = rng.uniform(0, 8, len(batch))
+    truth = np.outer(age, rng.normal(size=100)) + rng.normal(size=(len(batch), 100))
+    adata, _, scale, _ = distort(truth, rng, batch=batch, age=age)
+    assert abs(np.log(fitted(adata, "age", model=model).scale / scale.iloc[:, 1:]).to_numpy().mean()) < 0.08
+    assert rmse(corrected(adata, "age", model=model)[200:], truth[200:]) < 0.55
+
+
+def test_a_gene_that_is_missing_wherever_the_ranges_meet_is_left_alone():
+    adata = ageing(300, np.random.default_rng(0)).adata
+    adata.X[(adata.obs["batch"] == "t") & (adata.obs["age"] > 1.5), 0] = np.nan
+    np.testing.assert_array_equal(corrected(adata, "age")[:, 0], adata.X[:, 0])

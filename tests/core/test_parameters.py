@@ -139,3 +139,14 @@ def test_bladderbatch_mixes_and_keeps_its_cancer_signal():
     result = corrected(adata, "tumour", 2, 5)
     assert silhouette_score(result, adata.obs["batch"]) <= -0.02
     assert silhouette_score(result, adata.obs["tumour"]) >= 0.31
+
+
+@pytest.mark.parametrize("genes", [slice(None), slice(1)])
+@pytest.mark.parametrize("factor", [1e-3, 1e3])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_source_in_other_units(sparse, factor, genes):
+    adata = cs.datasets.simulate(2000, 200, sparse=sparse, effect=0, density=0.4 if sparse else None)
+    truth = dense(adata.X)
+    adata.X = truth.copy()
+    adata.X[1000:, genes] *= factor
+    assert rmse(corrected(adata, "cell_type", "v2", "v1")[1000:, genes], truth[1000:, genes]) < 0.1

@@ -84,8 +84,11 @@ def test_cross_validation_repeats_genes_and_asks_for_fit_on():
     cs.pp.correct(adata, "batch", "type", target="a", key_added="condo", genes=["0", "1"], fit_on=controls)
     gap = scores(adata, cv=2, fit_on=controls).loc["gap"]
     assert gap["after"] / gap["before"] == pytest.approx(0.5**0.5, abs=0.1)
-    with pytest.warns(UserWarning, match="learned from 60 cells"):
+    with pytest.raises(ValueError, match="Pass the same fit_on"):
         cs.metrics.evaluate(adata, cv=2)
+    adata.obs["control"] = controls
+    cs.pp.correct(adata, "batch", "type", target="a", key_added="condo", genes=["0", "1"], fit_on="control")
+    assert scores(adata, cv=2).loc["gap", "after"] == gap["after"]
 
 
 def test_sample_keeps_rare_levels_and_is_seeded():

@@ -165,8 +165,10 @@ class InMemory:
 
 def _multiply(values: np.ndarray, sources: np.ndarray, operation: Linear, out: np.ndarray) -> bool:
     out[:] = values
+    whole = np.array_equal(operation.columns, np.arange(values.shape[1]))
     for source in np.unique(sources[sources >= 0]):
-        index = np.ix_(np.flatnonzero(sources == source), operation.columns)
+        rows = np.flatnonzero(sources == source)
+        index = rows if whole else np.ix_(rows, operation.columns)
         cells = values[index].astype(np.float64)
         if np.isnan(cells).any():
             raise ValueError(

@@ -37,6 +37,7 @@ def run(args: Namespace) -> None:
         if isinstance(plan, Correction):
             sources = _workflow.assign_sources(adata, plan, args.batch_key, args.source)
             correction = plan._for_features(slot.features(adata), slot.embedding)
+            _workflow.check_new_values(matrix, correction, sources)
         else:
             correction = _learn(args, adata, matrix, slot, plan)
             sources = read_batches(adata, args.batch_key).positions(correction.sources)

@@ -21,6 +21,8 @@ MAX_SMOOTHED_LEVELS = 2_000
 MAX_CONTINUOUS = 32
 # With fewer cells than this in shared combinations of categories, their effects are taken to add up.
 _FEW_MATCHES = 20
+# Smoothing gives distant cells a fraction of a match, which is no overlap.
+_FEWEST_MATCHES = 0.45
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,9 @@ class Design:
         """The sources in the order in which they join the target, best matched first; unlinked ones never do."""
         pool, waiting, rounds = self.cover[0].copy(), np.arange(1, len(self.batches)), []
         while len(waiting):
-            share = np.minimum(self.cover[waiting], pool).sum(axis=1) / self.cover[waiting].sum(axis=1)
-            if share.max() < 1e-9:
+            matched = np.minimum(self.cover[waiting], pool).sum(axis=1)
+            share = matched * (matched > _FEWEST_MATCHES) / self.cover[waiting].sum(axis=1)
+            if not share.any():
                 break
             joins = share >= 0.49 * share.max()
             rounds.append(waiting[joins])

@@ -15,6 +15,11 @@ from .options import Options
 from .overlap import check_overlap
 from .survey import Survey, survey
 
+RAW_COUNTS = (
+    "The values are all whole numbers, like raw counts. A scale and a shift suit log-normalised values: "
+    "run sc.pp.normalize_total and sc.pp.log1p first."
+)
+
 
 def estimate(matrix: Matrix, design: Design, options: Options, selected: np.ndarray) -> tuple[Map, Options]:
     """Learn the map of every source for the `selected` features, and return it with the options as resolved."""
@@ -51,10 +56,7 @@ def resolve(options: Options, design: Design, seen: Survey) -> Options:
     """Settle the options that depend on the values, and say how."""
     positive = not seen.moments.negative
     if positive and not seen.moments.fractional and seen.moments.mean.max() > 1:
-        warn(
-            "The values are all whole numbers, like raw counts. A scale and a shift suit log-normalised values: "
-            "run sc.pp.normalize_total and sc.pp.log1p first."
-        )
+        warn(RAW_COUNTS)
     sparse = positive and seen.mostly_zero and options.transform_type == "location-scale"
     keep_zeros = sparse if options.keep_zeros is None else bool(options.keep_zeros)
     nonnegative = positive if options.nonnegative is None else bool(options.nonnegative)

@@ -13,6 +13,9 @@ from .models.conditional import Conditional
 # An alignment is a provisional map with these columns for each gene: whether it can be used, the scale and shift of all
 # values, the scale and shift of the non-zero ones, and the ratio of detection rates.
 _ALIGNMENT_COLUMNS = 6
+# Unless the pool brings some source's variance below this share, all are compared with the target alone. That is
+# faster, and safer when batch effects differ between types.
+_WORTH_POOLING = 0.75
 Sums = tuple[float, float, float, float, float, float]
 """Weighted sums of all values and their squares, the numbers seen and detected, and non-zero values and squares."""
 
@@ -25,16 +28,25 @@ class Linker:
         self.strata = [model.strata for model in models]
         self.settings = [Settings(shrink, forward, model.unsmoothed, models[0].unsmoothed) for model in models]
         self.rounds = design.rounds
-        self.priors = {
-            batch: design.weights(batch, design.others(batch))[self.strata[batch]] for batch in range(1, len(models))
-        }
+        sources = range(1, len(models))
+        direct = (design.cover[1:] * design.cover[0] / np.maximum(design.cover[1:] + design.cover[0], 1e-300)).sum(
+            axis=1
+        )
+        links, resistance = _network(design)
+        self.pooled = bool((resistance * direct < _WORTH_POOLING).any())
+        references = {batch: design.others(batch) if self.pooled else np.array([0]) for batch in sources}
+        self.priors = {batch: design.weights(batch, references[batch])[self.strata[batch]] for batch in sources}
+        first_step = [links[batch, references[batch]].sum() for batch in sources]
+        self.inflation = np.maximum(resistance * first_step, 1.0) if self.pooled else np.ones(len(sources))
+        """(sources,) the factor by which sampling variances grow because the pool's own place is uncertain."""
 
     def __call__(self, sides: list[Conditional], present: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """Each source and its table. `present` is (batches, genes): an absent gene teaches the pool nothing."""
         pool = sides[0].spread(self.strata[0], self.n_strata)
-        if len(sides) == 2:
-            reference = pool if len(self.strata[1]) == self.n_strata else pool.take(self.strata[1])
-            yield 1, compare(sides[1], reference, self.priors[1], self.settings[1])
+        if not self.pooled:
+            for batch, prior in self.priors.items():
+                target = pool if len(prior) == self.n_strata else pool.take(self.strata[batch])
+                yield batch, compare(sides[batch], target, prior, self.settings[batch])
             return
         pool = Conditional(*np.array(pool))
         alignments = np.empty((*present.shape, _ALIGNMENT_COLUMNS))
@@ -120,15 +132,15 @@ def _pour(
             cells, variance = _sum(pool.cells[i, g], weight * part.cells[k, g]), pool.variance[i, g]
             share = weight * part.cells[k, g] / cells if cells > 0 else 0.0
             squares = slope**2 * part.squares[k, g] + offset * (2 * slope * total + offset * detected)
-            out.cells[o, g] = cells
-            out.mean[o, g] = pool.mean[i, g] + share * (scale * part.mean[k, g] + shift - pool.mean[i, g])
-            out.variance[o, g] = _sum(variance, share * (scale**2 * part.variance[k, g] - variance))
-            out.residual[o, g] = _sum(pool.residual[i, g], weight * scale**2 * part.residual[k, g])
-            out.dof[o, g] = _sum(pool.dof[i, g], weight * part.dof[k, g])
-            out.seen[o, g] = pool.seen[i, g] + weight * part.seen[k, g]
-            out.detected[o, g] = _sum(pool.detected[i, g], rate * detected)
-            out.total[o, g] = pool.total[i, g] + rate * (slope * total + offset * detected)
-            out.squares[o, g] = pool.squares[i, g] + rate * squares
+            mean = pool.mean[i, g] + share * (scale * part.mean[k, g] + shift - pool.mean[i, g])
+            variance = _sum(variance, share * (scale**2 * part.variance[k, g] - variance))
+            residual = _sum(pool.residual[i, g], weight * scale**2 * part.residual[k, g])
+            dof, seen = _sum(pool.dof[i, g], weight * part.dof[k, g]), pool.seen[i, g] + weight * part.seen[k, g]
+            total = pool.total[i, g] + rate * (slope * total + offset * detected)
+            detected, squares = _sum(pool.detected[i, g], rate * detected), pool.squares[i, g] + rate * squares
+            out.cells[o, g], out.mean[o, g], out.variance[o, g] = cells, mean, variance
+            out.residual[o, g], out.dof[o, g], out.seen[o, g] = residual, dof, seen
+            out.detected[o, g], out.total[o, g], out.squares[o, g] = detected, total, squares
 
 
 @lean_kernel
@@ -137,14 +149,12 @@ def _sum(amount: float, change: float) -> float:
     return amount + change if amount + change > 1e-12 * amount else 0.0
 
 
-def noise_inflation(design: Design) -> np.ndarray:
-    """(sources,) the factor by which sampling variances grow because the pool's own place is uncertain.
+def _network(design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """The (batches, batches) conductances between batches, and each source's resistance to the target.
 
     Batches and strata form a network whose conductances are numbers of cells. The variance of a difference between two
     batches is the resistance between them, of which a comparison with the pool sees only the first step.
     """
     cover = design.cover[:, design.cover.any(axis=0)]
     links = cover / cover.sum(axis=0) @ cover.T
-    resistance = np.linalg.inv((np.diag(links.sum(axis=1)) - links)[1:, 1:]).diagonal()
-    conductance = [links[batch, design.others(batch)].sum() for batch in range(1, len(links))]
-    return np.maximum(resistance * conductance, 1.0)
+    return links, np.linalg.inv((np.diag(links.sum(axis=1)) - links)[1:, 1:]).diagonal()

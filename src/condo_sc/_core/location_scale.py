@@ -6,16 +6,15 @@ from .._blocks.threads import run, serial_blas, spans
 from .._report import listing, warn
 from .compare import N_FIELDS, Comparison
 from .design import Design
-from .linking import Linker, noise_inflation
+from .linking import Linker
 from .maps import ScaleShift, Status
 from .models import MODELS
 from .options import Options
 from .parameters import Solver, detection_gap
 from .survey import Survey
 
-# Genes go in blocks of about this many (batch, stratum, gene) entries.
-_BLOCK_ENTRIES = 2**18
-_FEWEST_GENES = 250
+_ENTRIES_PER_BATCH, _ENTRIES = 2**15, 2**20
+_FEWEST_GENES, _MOST_GENES = 50, 2500
 _LARGEST_DETECTION_GAP = 0.5
 _FEWEST_SOURCE_CELLS, _FEWEST_REFERENCE_CELLS = 5, 3
 
@@ -24,8 +23,7 @@ def fit_location_scale(survey: Survey, design: Design, options: Options, selecte
     """`options` are resolved, and `selected` marks the genes to correct."""
     keep_zeros, nonnegative = bool(options.keep_zeros), bool(options.nonnegative)
     result = ScaleShift.identity(len(design.batches) - 1, len(selected), keep_zeros, nonnegative)
-    inflation, tiny = noise_inflation(design), tiny_sources(design)
-
+    tiny = tiny_sources(design)
     apart = np.zeros(len(tiny), bool)
 
     def solve(source: int) -> None:
@@ -44,7 +42,7 @@ def fit_location_scale(survey: Survey, design: Design, options: Options, selecte
         apart[source] = keep_zeros and detection_gap(comparison) > _LARGEST_DETECTION_GAP
 
     with serial_blas():
-        tables = _compare_all(survey, design, options)
+        tables, inflation = _compare_all(survey, design, options)
         run(solve, range(len(tables)), options.n_jobs, "Solving")
     names = np.array(design.batches[1:])
     if tiny.any():
@@ -70,8 +68,8 @@ def tiny_sources(design: Design) -> np.ndarray:
     return np.array(tiny)
 
 
-def _compare_all(survey: Survey, design: Design, options: Options) -> np.ndarray:
-    """(sources, fields, genes) comparisons."""
+def _compare_all(survey: Survey, design: Design, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """(sources, fields, genes) comparisons, and the factor that each source's sampling variances need."""
     n_genes = survey.present.shape[1]
     models = MODELS[design.model](design)
     linker = Linker(design, models, bool(options.shrink), options.divergence == "forward-kl")
@@ -82,9 +80,11 @@ def _compare_all(survey: Survey, design: Design, options: Options) -> np.ndarray
         for batch, table in linker(sides, survey.present[:, genes]):
             tables[batch - 1, :, genes] = table
 
-    step = min(max(_BLOCK_ENTRIES // int(design.support.sum()), _FEWEST_GENES), 10 * _FEWEST_GENES)
+    # A batch's share of a block should fill the cache, and all batches' shares must fit in memory together.
+    step = min(_ENTRIES_PER_BATCH // design.support.sum(axis=1).max(), _ENTRIES // design.support.sum())
+    step = int(np.clip(step, _FEWEST_GENES, _MOST_GENES))
     run(work, spans(n_genes, step), options.n_jobs, "Fitting")
-    return tables
+    return tables, linker.inflation
 
 
 def _status(comparison: Comparison, present: np.ndarray, options: Options) -> np.ndarray:

@@ -10,10 +10,16 @@ from .strata import combine
 _THIN_SHARE = 0.1
 _THIN_CELLS = 5
 _TABLE_BINS = 8
+_OUTLYING = 15
 
 
 def check_overlap(design: Design) -> None:
     """Refuse a design in which batch and biology cannot be told apart, and warn when they barely can."""
+    for name, values in design.strata.values.items():
+        if name in design.strata.continuous:
+            _check_numbers(design.confounders[name][design.cell_stratum >= 0].astype(float))
+        elif design.strata.gram is None:
+            _check_labels(values)
     linked = np.concatenate([[0], *design.rounds])
     if len(linked) < len(design.batches):
         raise ValueError(_explain_gap(design, np.setdiff1d(np.arange(len(design.batches)), linked), linked))
@@ -33,6 +39,31 @@ def check_overlap(design: Design) -> None:
         )
 
 
+def _check_numbers(values: pd.Series) -> None:
+    low, middle, high = values.quantile([0.1, 0.5, 0.9])
+    farthest = values.iloc[np.abs(values - middle).argmax()]
+    if abs(farthest - middle) > _OUTLYING * (high - low) > 0:
+        warn(
+            f"Confounder {values.name!r} has the value {farthest:g}, while most lie from {low:g} to {high:g}. That "
+            "distorts the fit. If it stands for a missing value, set it to NaN; if not, take logarithms or ranks."
+        )
+
+
+def _check_labels(values: pd.Series) -> None:
+    labels = pd.Series(values.map(str).unique(), dtype=object)
+    plain = labels.str.strip().str.casefold()
+    if len(alike := labels[plain.duplicated(keep=False) & (plain.str.len() > 2)]):
+        warn(
+            f"Labels {listing(alike, 6)} of {values.name!r} differ only in case or spaces, and count as different "
+            "levels. If they mean the same, spell them alike."
+        )
+    if len(blank := labels[plain.isin(["", "nan", "<na>"])]):
+        warn(
+            f"The text {listing(blank)} counts as a level of {values.name!r}, so cells that have it are taken to be "
+            "alike. If it marks unlabelled cells, replace it with a missing value."
+        )
+
+
 def _explain_gap(design: Design, unlinked: np.ndarray, linked: np.ndarray) -> str:
     sides = [np.isin(design.cell_batch, side) & (design.cell_stratum >= 0) for side in (unlinked, linked)]
     contrasts = {}
@@ -47,7 +78,7 @@ def _explain_gap(design: Design, unlinked: np.ndarray, linked: np.ndarray) -> st
             text = f"level of {name!r} ({listing(x, 6)} against {listing(y, 6)})"
         if apart:
             contrasts[name] = text
-    what = " or ".join(contrasts.values()) or f"combination of {listing(design.confounders)}"
+    what = " or ".join(contrasts.values()) or f"values of {listing(design.confounders)}"
     names = [listing((design.batches[batch] for batch in side), 30) for side in (unlinked, linked)]
     who = (
         f"Batches {names[0]} and {names[1]}"

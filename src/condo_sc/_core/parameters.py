@@ -41,11 +41,19 @@ class Solver:
     def __init__(self, comparison: Comparison, inflation: float, fixed: np.ndarray, pooling: bool) -> None:
         self.comparison, self.inflation, self.fixed, self.pooling = comparison, inflation, fixed, pooling
         s, t = self.s, self.t = comparison.source, comparison.target
-        self.lean = s.mean_noise / (s.mean_noise + t.mean_noise)
+        # The two sides are taken to be equally noisy, since in counts a lucky mean brings a high variance with it. Only
+        # a scale that is plainly far from one, as between different units, says otherwise.
+        log_scale = np.log(comparison.scale)
+        plain = np.maximum(np.abs(log_scale) - np.log(2) - _REACH * np.sqrt(comparison.scale_noise), 0)
+        ratio = np.exp(2 * np.copysign(plain, log_scale))
+        both = s.mean_noise + t.mean_noise
+        self.lean = s.mean_noise / (s.mean_noise + ratio * t.mean_noise)
         """Share of the gap's noise that is the source's."""
         # Weighting by precision makes the level independent of the gap's noise, so the gap's prior can depend on it.
         self.level = s.mean + self.lean * (t.mean - s.mean)
-        self.within = s.within + self.lean * (t.within - s.within)
+        self.within = (s.within * t.mean_noise + t.within / ratio * s.mean_noise) * s.mean_noise / self.lean / both**2
+        self.noise = inflation * self.within * both
+        """Sampling variance of the gap between the means."""
         if pooling:
             rank = rank_of(self.level)
             self.basis, self.coarse = hat_basis(rank, _KNOTS), hat_basis(rank, _COVARIATE_KNOTS)
@@ -96,6 +104,10 @@ class Solver:
             new_level += alike * (own - new_level)
             level_variance *= 1 - alike
             scale = scale * (overall / reached) ** (1 - alike) * self._calibration(overall)
+            if self.pooling and len(scale) >= _CALIBRATION_GENES:
+                # Nor may making up for undetected values carry a gene out of the range of the reference's values.
+                top = (t.level + 3 * np.sqrt(t.spread)).max()
+                new_level = np.minimum(new_level, np.maximum(top - 2 * scale * np.sqrt(s.spread), t.level))
         scale = np.where(self.fixed, 1.0, scale)
         return self._with_errors(scale, new_level - scale * level, log_scale.variance, level, level_variance)
 
@@ -106,7 +118,7 @@ class Solver:
         """
         s, t = self.s, self.t
         noise = self.inflation * (s.mean_noise + t.mean_noise)
-        evidence = (t.mean - s.mean) ** 2 / (noise * self.within + _TINY)
+        evidence = (t.mean - s.mean) ** 2 / (self.noise + _TINY)
         evidence += np.log(self.comparison.scale) ** 2 / (self.inflation * self.comparison.scale_noise + 1e-30)
         # The z-score that lifting the zeros would give to a Wilcoxon test.
         harm = (1 - s.rate) * (1 - t.rate) * np.sqrt(3 / noise)
@@ -116,8 +128,7 @@ class Solver:
     def _gap(self, relative: bool) -> Estimate:
         """The target's mean less the source's. Its prior is in units of the level if `relative`, else of the spread."""
         s, t = self.s, self.t
-        gap = t.mean - s.mean
-        noise = self.inflation * self.within * (s.mean_noise + t.mean_noise)
+        gap, noise = t.mean - s.mean, self.noise
         measured = noise > (1e-10 * self.level) ** 2
         if not (self.pooling and measured.any()):
             return Estimate(gap, noise)
@@ -193,8 +204,9 @@ class Solver:
         """What to multiply the non-zero values' mean by, trading the gap in means against that in variances."""
         centre = np.maximum(self.level - self.lean * gap.value, _SMALLEST_FACTOR * self.level)
         # The factor that matches the means, allowing for the noise in the mean that it multiplies.
-        doubt = self.within * self.s.mean_noise * (1 - self.lean) + self.lean**2 * gap.variance
-        factor = np.maximum(1 + gap.value * centre / (centre**2 + doubt * self.pooling), _SMALLEST_FACTOR)
+        doubt = self.noise * self.lean * (1 - self.lean) + self.lean**2 * gap.variance
+        factor = 1 + gap.value * centre / (centre**2 + doubt * self.pooling)
+        factor = np.maximum(factor, _SMALLEST_FACTOR * np.minimum(overall, 1))
         pull = NEIGHBOURHOOD * centre**2 / (self.within + 1e-12 * centre**2)
         p, q = pull + from_zeros / overall**2, pull * factor
         for _ in range(3):

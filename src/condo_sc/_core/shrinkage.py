@@ -54,7 +54,10 @@ def shrink(
     centre, doubt, width = _fit_prior(value, noise, known, basis, predictors)
     kept = _share_kept(value - centre, noise, known, width) if heavy else width / (width + noise)
     kept += (1 - kept) * known * 3 / n_known
-    mean = value * unit + np.clip((1 - kept) * (centre - value) * unit, -reach, reach)
+    pull = (1 - kept) * (centre - value) * unit
+    # A gene that lies far beyond its reach is plainly not of the prior's kind, and is hardly moved at all.
+    reach = reach * np.minimum(3 * reach / (np.abs(pull) + 1e-200), 1)
+    mean = value * unit + np.clip(pull, -reach, reach)
     return Estimate(mean, (kept * noise + (1 - kept) ** 2 * doubt) * unit**2)
 
 
@@ -67,13 +70,14 @@ def _fit_prior(
     value = (value - overall) * known
     residual = value
     width = (basis @ value**2 / mass + 1e-30) @ basis
+    size, overlap = np.einsum("pg,pg->p", predictors, predictors) / len(value), basis**2
     for _ in range(_ROUNDS):
-        precision = known / (noise + width)
-        cap = _OUTLIER**2 * (noise + width)
+        total = noise + width
+        precision, cap = known / total, _OUTLIER**2 * total
         weighted = predictors * (precision * np.sqrt(cap / np.maximum(residual**2, cap)))
         information = weighted @ predictors.T
         # A ridge ties a knot or a covariate that has little evidence to the overall mean.
-        ridge = 1e-3 * np.einsum("pg,pg->p", predictors, predictors) / len(value) * precision.sum() / len(basis)
+        ridge = 1e-3 * size * precision.sum() / len(basis)
         ridge = np.minimum(ridge, 0.01 * information.diagonal() + 1 / width.max())
         covariance = np.linalg.inv(information + np.diag(ridge + 1e-30))
         centre = covariance @ (weighted @ value) @ predictors
@@ -82,7 +86,7 @@ def _fit_prior(
         evidence = basis @ trust + 1e-300
         excess = basis @ (trust * (np.minimum(residual**2, cap) - noise)) / evidence
         # A variance that is measured as zero may still be as large as its own standard error.
-        error = np.sqrt(2 * (basis**2 @ trust)) / evidence
+        error = np.sqrt(2 * (overlap @ trust)) / evidence
         width = (np.hypot(np.maximum(excess, 0), error / 2) + 1e-30) @ basis
     return centre + overall, covariance.diagonal()[: len(basis)] @ basis, width
 

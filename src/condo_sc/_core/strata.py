@@ -10,8 +10,10 @@ from .kernels import gram_matrix
 from .options import Options
 
 # Bins are as fine as this many (batch, stratum) groups allow, but no coarser than the minimum along an axis.
-_GROUP_BUDGET = 1024
+_GROUP_BUDGET = 512
 _FEWEST_BINS = 6
+# Up to this many groups, values are not binned at all.
+_EXACT_GROUPS = 1024
 # Where bins fail, each cell is its own stratum and the fit reads a sample of this size.
 _SAMPLED_CELLS = 4096
 _SAMPLED_PER_BATCH = 64
@@ -121,7 +123,7 @@ def _bins(position: np.ndarray, level: np.ndarray, batch: np.ndarray, model: str
             return exact
         return _quantile_bins(position, batch, round(room)) if n_axes == 1 else [_clusters(position, round(room))]
     n_bins = int(room ** (1 / n_axes))
-    if combine([batch, level, *exact], n_cells).max() < _GROUP_BUDGET or (n_axes > 2 and n_bins < _FEWEST_BINS):
+    if combine([batch, level, *exact], n_cells).max() < _EXACT_GROUPS or (n_axes > 2 and n_bins < _FEWEST_BINS):
         return exact
     return _quantile_bins(position, batch, max(n_bins, _FEWEST_BINS))
 

@@ -11,13 +11,13 @@ from anndata import AnnData
 
 from .. import pp
 from .._blocks import wrap
-from .._columns import read_confounders, select_cells
+from .._columns import select_cells
 from .._core.design import build_design
 from .._core.maps import Affine, Status
 from .._core.options import Options
 from .._core.overlap import level_labels
 from .._correction import Correction
-from .._report import listing, warn
+from .._report import listing
 from . import _scores
 from ._pair import Pair, find_pair, ranks_within, subsample
 
@@ -67,7 +67,7 @@ def evaluate(
         Seed or generator for the sample and the folds.
     **options
         Options of :func:`condo_sc.pp.fit`, for the fits that are made here. They default to the recorded ones, but a
-        record holds neither `fit_on` nor `kernel`.
+        record holds neither a `kernel` nor a `fit_on` that was an array.
 
     Returns
     -------
@@ -198,12 +198,10 @@ def _recorded_options(pair: Pair, correction: Correction, given: dict[str, Any])
         )
     if correction.options["kernel"] and "kernel" not in given:
         raise ValueError("The correction used a kernel, which a record cannot hold. Pass the same kernel with cv.")
-    labelled = read_confounders(adata, correction.confounder_keys, correction.batch_key).notna().all(axis=1)
-    n_usable = (labelled & (pair.batches.positions([correction.target, *correction.sources]) >= 0)).sum()
-    if "fit_on" not in given and (n_fitted := correction.overlap["n_cells"].sum()) < n_usable:
-        warn(
-            f"The recorded fit learned from {n_fitted:,} cells, and cv draws on all {n_usable:,} that are labelled. If "
-            "it used fit_on, pass that too; fit_on=None says that it did not."
+    fit_on = correction.options["fit_on"]
+    if fit_on and fit_on not in adata.obs.columns and "fit_on" not in given:
+        raise ValueError(
+            "The correction used fit_on, and the record cannot tell which cells. Pass the same fit_on with cv."
         )
     options = {
         name: value for name, value in correction.options.items() if name in _METHOD_OPTIONS and name != "kernel"
@@ -213,4 +211,4 @@ def _recorded_options(pair: Pair, correction: Correction, given: dict[str, Any])
     if not correction._embedding:
         used = mapping.columns if isinstance(mapping, Affine) else (mapping.status != Status.SKIPPED).any(axis=0)
         options["genes"] = adata.var_names.isin(correction.genes[used])
-    return {**options, "confounder_keys": correction.confounder_keys}
+    return {**options, "confounder_keys": correction.confounder_keys, "fit_on": fit_on or None}

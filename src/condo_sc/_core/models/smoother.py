@@ -7,9 +7,11 @@ ratio, so there is no loop over genes.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from ..design import Design
 from .base import Model
@@ -17,6 +19,8 @@ from .conditional import Conditional
 
 RATIOS = np.concatenate([[0.0], np.logspace(-4, 7, 34)])
 _IMPUTATION_ROUNDS = 4
+# A gene has no estimate where, within about this many standard deviations, under this share of its values is present.
+_NEARBY, _FEWEST_NEARBY = 0.25, 0.02
 
 
 class Smoothed(NamedTuple):
@@ -97,7 +101,8 @@ class Regression(Model):
         super().__init__(design, batch)
         self.effects = effects[self.strata]
         self.smoother = Smoother(self.effects, [c[self.strata] for c in candidates], self.own, self.sizes)
-        self.unsmoothed = self.smoother.rank / len(self.own)
+        self.unsmoothed = (self.smoother.rank - 1) / max(len(self.strata) - 1, 1)
+        self.position = design.strata.position[self.strata]
 
     def __call__(self, observed: Conditional) -> Conditional:
         n_values, within = observed.seen.sum(axis=0), observed.residual.sum(axis=0)
@@ -131,7 +136,16 @@ class Regression(Model):
         return smoothed.mean, smoothed.dof
 
     def _share_seen(self, seen: np.ndarray) -> np.ndarray:
-        """(strata, genes) share of values that are present in the stratum's categories; zero if one has none."""
+        """(strata, genes) share of values that are present near each stratum; zero if one of its categories has none."""
         members = self.effects[self.own].T
         share = members @ seen / np.maximum(members @ self.sizes, 1)[:, None]
-        return self.effects @ share / self.effects.sum(axis=1, keepdims=True) * (self.effects @ (share == 0) == 0)
+        share = self.effects @ share / self.effects.sum(axis=1, keepdims=True) * (self.effects @ (share == 0) == 0)
+        if self.position.size:
+            nearby = self._nearness @ seen / (self._nearness @ self.sizes)[:, None]
+            share = np.minimum(share, nearby) * (nearby > _FEWEST_NEARBY)
+        return share
+
+    @cached_property
+    def _nearness(self) -> np.ndarray:
+        squares = cdist(self.position, self.position[self.own], "sqeuclidean") / self.position.shape[1]
+        return np.exp(-0.5 * (squares - squares.min(axis=1, keepdims=True)) / _NEARBY**2)
