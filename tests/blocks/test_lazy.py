@@ -222,6 +222,7 @@ def test_a_block_depends_on_the_parameters_of_its_own_sources_only():
     np.testing.assert_array_equal(operation.table, table[7:8])
 
 
+@pytest.mark.filterwarnings("ignore:The values are all whole numbers")
 def test_integers_are_promoted_and_infinities_refused():
     adata = cells("dense")
     correction = cs.pp.fit(adata, *DESIGN)

@@ -167,3 +167,13 @@ def test_a_gene_that_is_missing_wherever_the_ranges_meet_is_left_alone():
     adata = ageing(300, np.random.default_rng(0)).adata
     adata.X[(adata.obs["batch"] == "t") & (adata.obs["age"] > 1.5), 0] = np.nan
     np.testing.assert_array_equal(corrected(adata, "age")[:, 0], adata.X[:, 0])
+
+
+@pytest.mark.parametrize("divergence", ["reverse-kl", "forward-kl"])
+def test_a_curve_through_a_few_cells_does_not_explode_an_affine_map(divergence):
+    rng = np.random.default_rng(0)
+    batch = np.r_[["t"] * 200, np.repeat(np.arange(8), 12).astype(str)]
+    age = rng.uniform(0, 4, len(batch))
+    truth = np.outer(age, rng.normal(size=10)) + rng.normal(size=(len(batch), 10))
+    adata = distort(truth, rng, batch=batch, age=age).adata
+    assert rmse(corrected(adata, "age", transform_type="affine", divergence=divergence)[200:], truth[200:]) < 0.7

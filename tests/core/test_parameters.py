@@ -150,3 +150,14 @@ def test_a_source_in_other_units(sparse, factor, genes):
     adata.X = truth.copy()
     adata.X[1000:, genes] *= factor
     assert rmse(corrected(adata, "cell_type", "v2", "v1")[1000:, genes], truth[1000:, genes]) < 0.1
+
+
+@pytest.mark.parametrize("slope", [0, 0.3])
+@pytest.mark.parametrize("model", ["gp", "linear", "mixture"])
+@pytest.mark.parametrize(("n_target", "n_source"), [(20, 20), (200, 30), (12, 200)])
+def test_a_confounder_that_hardly_matters_does_not_bias_the_scale(n_target, n_source, model, slope):
+    rng = np.random.default_rng(0)
+    age = rng.normal(size=n_target + n_source)
+    values = rng.normal(size=(len(age), 600)) + np.outer(age, slope * rng.normal(size=600))
+    adata = annotate(values, batch=np.repeat(["t", "s"], [n_target, n_source]), age=age)
+    assert fitted(adata, "age", model=model).scale["s"].median() == pytest.approx(1, abs=0.06)

@@ -23,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
+            warnings.filterwarnings("ignore", "zarr v3 autosharding")  # anndata 0.12 says so for every array.
             warnings.showwarning = _show_warning
             _run(args)
     except KeyboardInterrupt:

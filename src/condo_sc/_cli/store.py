@@ -112,7 +112,7 @@ def write(
             else:
                 frame = recorder.read.read(adata)
                 result = pd.DataFrame(matrix.transform(operation, sources), frame.index, frame.columns)
-                write_elem(out[slot.attribute], slot.key, result)
+                write_elem(out[slot.attribute], str(slot.key), result)
             recorder.write(adata, result, correction, sources >= 0)
             write_elem(out["uns"], recorder.name, adata.uns[recorder.name])
             for key in set(_varm_keys(recorder.name)).intersection(adata.varm):
@@ -191,7 +191,7 @@ def _create(group: Group, key: str, shape: tuple[int, ...], dtype: Any, like: An
     if len(shape) == 1:
         chunks = (max(min(shape[0], _VALUES_PER_CHUNK), 1),)
     if isinstance(group, zarr.Group):
-        codecs = like.compressors if isinstance(like, zarr.Array) else "auto"
+        codecs: Any = like.compressors if isinstance(like, zarr.Array) else "auto"
         return group.create_array(key, shape=shape, dtype=dtype, chunks=chunks or "auto", compressors=codecs)
     filters = {}
     if isinstance(like, h5py.Dataset) and like.compression in ("gzip", "lzf"):
@@ -223,7 +223,7 @@ def _copy_rest(group: Group, out: Group, replaced: Collection[str] = ()) -> None
             _convert(element, out, key)
         elif isinstance(out, zarr.Group):
             # Without the permissions, which would make the copy of a read-only store read-only.
-            source, copy = Path(group.store.root, element.path), Path(out.store.root, out.path, key)
+            source, copy = Path(group.store.root, element.path), Path(out.store.root, out.path, key)  # type: ignore[attr-defined]
             for file in (path for path in source.rglob("*") if path.is_file()):
                 (copy / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy / file.relative_to(source))

@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .._atomic import atomic_path
@@ -55,4 +56,4 @@ def _rename_unstorable(adata: AnnData) -> None:
             renamed[name] = stored
     if renamed:
         warn(f"AnnData files cannot hold the columns {listing(renamed)}, so they became {listing(renamed.values())}.")
-        adata.obs = adata.obs.rename(columns=renamed)
+        adata.obs = pd.DataFrame(adata.obs).rename(columns=renamed)

@@ -42,6 +42,8 @@ class Comparison(NamedTuple):
     target: Side
     covariance: np.ndarray
     """Of the two sides' means over strata."""
+    between_noise: np.ndarray
+    """What sampling adds to the variance of the source's means, over `within`."""
     scale: np.ndarray
     scale_noise: np.ndarray
     """Sampling variance of the scale's logarithm. Infinite where the data say nothing of it, and the scale is 1."""
@@ -53,7 +55,7 @@ class Comparison(NamedTuple):
         return cls(Side(*table[:n]), Side(*table[n : 2 * n]), *table[2 * n :])
 
 
-N_FIELDS = 2 * len(Side._fields) + 3
+N_FIELDS = 2 * len(Side._fields) + 4
 
 
 class Settings(NamedTuple):
@@ -100,17 +102,20 @@ def _compare(
         # Strata without replicates, as in a paired design, show their noise in how the two sides disagree.
         paired_s, paired_t = max(alone_s - 2, 0), max(alone_t - 2, 0)
         if paired_s + paired_t > 0 and between_s * between_t > 0:
-            share = 2 * (1 - min(max(covariance / np.sqrt(between_s * between_t), 0.0), 1.0)) / (extra_s + extra_t)
+            correlation = min(max(covariance / np.sqrt(between_s * between_t), 0.0), 1.0)
             if paired_s:
-                within_s = (dof_s * within_s + paired_s * share * between_s) / (dof_s + paired_s)
+                noise = between_s * _noise_share(correlation, extra_s, extra_t)
+                within_s = (dof_s * within_s + paired_s * noise) / (dof_s + paired_s)
             if paired_t:
-                within_t = (dof_t * within_t + paired_t * share * between_t) / (dof_t + paired_t)
+                noise = between_t * _noise_share(correlation, extra_t, extra_s)
+                within_t = (dof_t * within_t + paired_t * noise) / (dof_t + paired_t)
             dof_s, dof_t = dof_s + paired_s, dof_t + paired_t
         between_s = max(between_s - settings.source_unsmoothed * extra_s * within_s, -within_s / 2)
         between_t = max(between_t - settings.target_unsmoothed * extra_t * within_t, -within_t / 2)
         out.source.within[g], out.source.between[g] = within_s, between_s
         out.target.within[g], out.target.between[g] = within_t, between_t
-        out.covariance[g], out.scale[g], out.scale_noise[g] = covariance, 1.0, np.inf
+        out.covariance[g], out.between_noise[g] = covariance, settings.source_unsmoothed * extra_s
+        out.scale[g], out.scale_noise[g] = 1.0, np.inf
 
         total_s, total_t = within_s + between_s, within_t + between_t
         varies = total_s > _ROUNDING * out.source.mean[g] ** 2 and total_t > _ROUNDING * out.target.mean[g] ** 2
@@ -128,7 +133,17 @@ def _compare(
             slope = (mapped / curvature) ** 2 * _kurtosis(out.source, g, scatter) / dof_s
             slope += (within_t / curvature) ** 2 * _kurtosis(out.target, g, scatter) / dof_t
             slope += (mapped + within_t) / curvature * (scale**2 * wobble_s + wobble_t) / curvature / 4
+            if settings.shrink:  # Scales are pooled as logarithms, and that of a variance is too low by 1 / dof.
+                scale *= np.exp((within_t / max(dof_t, 1.0) - mapped / max(dof_s, 1.0)) / curvature)
             out.scale[g], out.scale_noise[g] = scale, slope
+
+
+@lean_kernel
+def _noise_share(correlation: float, own: float, other: float) -> float:
+    """An observation's variance over that of a side's means, whose noise is `own` times it, and the other's `other`."""
+    shared, apart = correlation**2, 2 * (1 - correlation**2)
+    linear = shared * (own + other)
+    return apart / (linear + np.sqrt(linear**2 + 2 * apart * shared * own * other) + apart * own)
 
 
 @lean_kernel
@@ -176,7 +191,8 @@ def _weigh(
     if settings.shrink:
         # Both sides inform the profile. A variance that comes from zeros tells how seldom a gene is detected, not
         # how well it is measured, so the profile flattens as zeros take over.
-        from_s = from_t = min(rate_s / max(seen_s, 1e-300), rate_t / max(seen_t, 1e-300)) / 2
+        per_cell = min(rate_s / max(seen_s, 1e-300), rate_t / max(seen_t, 1e-300)) / max(seen_s + seen_t, 1e-300)
+        from_s, from_t = per_cell * seen_s, per_cell * seen_t
     from_s, from_t = from_s * (variance_s > 0), from_t * (variance_t > 0)
     flat = 1 - from_s - from_t
     from_s, from_t = (

@@ -191,12 +191,14 @@ class Solver:
         weight = np.isfinite(self.comparison.scale_noise) * np.minimum(detected, 5)
         w = self.basis @ weight + 1
         weight *= NEIGHBOURHOOD / ((scale**2 * s.within + t.within) / 2 + 1e-3 * np.abs(t.between) + _TINY)
-        p = np.maximum(w + self.basis @ (weight * scale**2 * s.between), w / 2)
+        p = w + self.basis @ (weight * scale**2 * s.between)
         q = self.basis @ (weight * scale * self.comparison.covariance)
         # All genes are read off the same cells, so their number alone does not average the noise away.
         cells = 1 / np.mean(s.mean_noise + t.mean_noise)
         trust = cells / (cells + _CALIBRATION_CELLS) * len(scale) / (len(scale) + _CALIBRATION_GENES)
-        return _least_divergent(p, q, w) ** trust @ self.basis
+        # Noise that a model took for biology adds to one side's spread alone, and would drag the factor down.
+        p -= np.clip(p - w - q, 0, NEIGHBOURHOOD * w * (1 / cells + self.comparison.between_noise.mean() / 6))
+        return _least_divergent(np.maximum(p, w / 2), q, w) ** trust @ self.basis
 
     def _level_factor(
         self, gap: Estimate, overall: np.ndarray, scale: np.ndarray, from_zeros: np.ndarray

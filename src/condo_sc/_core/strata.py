@@ -114,11 +114,11 @@ def _bins(position: np.ndarray, level: np.ndarray, batch: np.ndarray, model: str
     if not n_axes:
         return []
     exact = [pd.factorize(axis, sort=True)[0] for axis in position.T]
-    n_pairs = combine([batch, level], n_cells).max() + 1
-    room = _GROUP_BUDGET / n_pairs
+    pairs = np.bincount(combine([batch, level], n_cells))
+    room = _GROUP_BUDGET / len(pairs)
     if model == "mixture":
         # A mixture does not smooth between bins, so each must hold enough cells of its own.
-        room = max(min(room, (n_cells / n_pairs) ** 0.5), 2)
+        room = max(min(room, np.exp(np.log(pairs).mean() / 2)), 2)
         if combine(exact, n_cells).max() < room:
             return exact
         return _quantile_bins(position, batch, round(room)) if n_axes == 1 else [_clusters(position, round(room))]

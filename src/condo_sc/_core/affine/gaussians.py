@@ -71,12 +71,15 @@ def estimate_gaussians(
         "Use fewer features, or model='linear', which has one covariance for each batch.",
     )
     means, scatters = np.zeros((n_batches, n_strata, width)), np.zeros((n_batches, n_classes, width, width))
-    sides = []
+    sides, stretch = [], np.ones((n_batches, width))
     for batch, model in enumerate(MODELS[design.model](design)):
         fitted = model(observe(*own_moments(survey, batch, columns)))
         cells = np.zeros(n_strata)
         cells[model.strata], means[batch, model.strata] = fitted.cells.min(axis=1), fitted.mean
         dof = np.bincount(classes[model.strata], fitted.dof.mean(axis=1), n_classes)
+        # A feature whose curve took more degrees of freedom than the others' has smaller residuals.
+        left = fitted.dof.sum(axis=0)
+        stretch[batch] = np.sqrt((left.mean() + 1e-9) / (left + 1e-9))
         sides.append(Gaussians(cells, means[batch], scatters[batch], dof, model.unsmoothed))
 
     fitted_cells = np.flatnonzero(design.cell_stratum >= 0)
@@ -88,6 +91,6 @@ def estimate_gaussians(
         group = batch_of * n_classes + classes[stratum]
         order = np.argsort(group, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(group[order])) + 1):
-            residuals = values[rows] - means[batch_of[rows[0]], stratum[rows]]
+            residuals = (values[rows] - means[batch_of[rows[0]], stratum[rows]]) * stretch[batch_of[rows[0]]]
             scatters[divmod(group[rows[0]], n_classes)] += residuals.T @ residuals
     return sides

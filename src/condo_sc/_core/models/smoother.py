@@ -19,8 +19,10 @@ from .conditional import Conditional
 
 RATIOS = np.concatenate([[0.0], np.logspace(-4, 7, 34)])
 _IMPUTATION_ROUNDS = 4
-# A gene has no estimate where, within about this many standard deviations, under this share of its values is present.
-_NEARBY, _FEWEST_NEARBY = 0.25, 0.02
+# With few cells the likelihood can favour a curve through every one, which would leave no sign of the noise.
+_MOST_SPENT = 0.6
+# A gene has no estimate where, within about this many standard deviations, it is this rarely present next to its best.
+_NEARBY, _FEWEST_NEARBY = 0.25, 0.4
 
 
 class Smoothed(NamedTuple):
@@ -83,6 +85,9 @@ class Smoother:
             unexplained = np.maximum(squares - spectrum.gain @ components[-1] ** 2, 1e-12 * squares + 1e-300)
             # Twice the negative log likelihood, with the noise variance at its best value.
             loss = dof * np.log(unexplained) + spectrum.log_det[:, None]
+            loss[spectrum.gain.sum(axis=1)[:, None] > _MOST_SPENT * dof] = np.inf
+            # Each further candidate is another chance to fit noise, so it must earn its place.
+            loss[1:] += 2 + 2 * np.log1p(index)
             ratio, loss = loss.argmin(axis=0), loss.min(axis=0)
             better = (loss < best - 1e-6) & (dof > 1)
             best[better], result.candidate[better], result.ratio[better] = loss[better], index, ratio[better]
@@ -129,6 +134,9 @@ class Regression(Model):
         effects = self.effects[self.own]
         by_effect = effects.T @ (seen * means) / np.maximum(effects.T @ seen, 1)
         guess = effects @ by_effect / effects.sum(axis=1, keepdims=True)
+        if self.position.size:  # Starting from the nearest values keeps a long gap from flattening the curve.
+            nearness = self._nearness[self.own]
+            guess += nearness @ (seen * (means - guess)) / (nearness @ seen + 1e-300)
         share = seen / self.sizes[:, None]
         for _ in range(_IMPUTATION_ROUNDS):
             smoothed = self.smoother(guess + share * (means - guess), within, seen.sum(axis=0))
@@ -136,16 +144,16 @@ class Regression(Model):
         return smoothed.mean, smoothed.dof
 
     def _share_seen(self, seen: np.ndarray) -> np.ndarray:
-        """(strata, genes) share of values that are present near each stratum; zero if one of its categories has none."""
+        """(strata, genes) share of values present near each stratum; zero if one of its categories has none."""
         members = self.effects[self.own].T
         share = members @ seen / np.maximum(members @ self.sizes, 1)[:, None]
         share = self.effects @ share / self.effects.sum(axis=1, keepdims=True) * (self.effects @ (share == 0) == 0)
         if self.position.size:
             nearby = self._nearness @ seen / (self._nearness @ self.sizes)[:, None]
-            share = np.minimum(share, nearby) * (nearby > _FEWEST_NEARBY)
+            share = np.minimum(share, nearby) * (nearby > _FEWEST_NEARBY * nearby.max(axis=0))
         return share
 
     @cached_property
     def _nearness(self) -> np.ndarray:
         squares = cdist(self.position, self.position[self.own], "sqeuclidean") / self.position.shape[1]
-        return np.exp(-0.5 * (squares - squares.min(axis=1, keepdims=True)) / _NEARBY**2)
+        return (1 + squares / (8 * _NEARBY**2)) ** -4
