@@ -21,11 +21,15 @@ import psutil
 import condo_sc as cs
 
 THREADS = 2
+# A virtual machine may hand idle memory back to its host, and touching it again is slow. So the large cases are timed
+# both in quick succession, when memory is reused, and after a pause.
+TIMINGS = {"back to back": {"repeats": 7}, "after a pause": {"pause": 4}}
 
 
-def best_time(work, repeats=3):
+def best_time(work, repeats=3, pause=0):
     times = []
     for _ in range(repeats):
+        time.sleep(pause)
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
@@ -77,19 +81,25 @@ def compile_time():
 def atlas():
     adata = cells(200_000)
     size = (adata.X.data.nbytes + adata.X.indices.nbytes) / 1e9
-    copy = best_time(adata.X.copy)
-    print(f"200,000 x 20,000: X.copy() {copy:.2f} s, {size:.2f} GB")
-    for confounders in (["cell_type"], ["cell_type", "age"]):
-        seconds, growth = best_time(call(adata, confounders)), peak_growth(call(adata, confounders))
-        print(f"  {confounders}: {seconds:.2f} s = {seconds / copy:.1f} x; memory: the result {growth - size:+.2f} GB")
+    calls = {keys: call(adata, keys) for keys in (("cell_type",), ("cell_type", "age"))}
+    for name, timing in TIMINGS.items():
+        copy = best_time(adata.X.copy, **timing)
+        print(f"200,000 x 20,000, {name}: X.copy() {copy:.2f} s")
+        for keys, work in calls.items():
+            seconds = best_time(work, **timing)
+            print(f"  {keys}: {seconds:.2f} s = {seconds / copy:.1f} x")
+    for keys, work in calls.items():
+        print(f"{keys}: peak memory is the result's {size:.2f} GB {peak_growth(work) - size:+.2f} GB")
 
 
 def batches():
     adata = cells(200_000)
     part = np.random.default_rng(0).integers(50, size=adata.n_obs).astype(str)
     adata.obs["fine"] = pd.Categorical(adata.obs["batch"].astype(str) + "-" + part)
-    two, hundred = best_time(call(adata, "cell_type")), best_time(call(adata, "cell_type", "fine", "v1-0"))
-    print(f"2 batches {two:.2f} s; the same cells in 100 batches {hundred:.2f} s = {hundred / two:.1f} x")
+    calls = call(adata, "cell_type"), call(adata, "cell_type", "fine", "v1-0")
+    for name, timing in TIMINGS.items():
+        two, hundred = (best_time(work, **timing) for work in calls)
+        print(f"{name}: 2 batches {two:.2f} s; the same cells in 100 batches {hundred:.2f} s = {hundred / two:.1f} x")
 
 
 def combat():

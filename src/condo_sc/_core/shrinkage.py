@@ -71,10 +71,11 @@ def _fit_prior(
     residual = value
     width = (basis @ value**2 / mass + 1e-30) @ basis
     size, overlap = np.einsum("pg,pg->p", predictors, predictors) / len(value), basis**2
+    weighted = np.empty_like(predictors)
     for _ in range(_ROUNDS):
         total = noise + width
         precision, cap = known / total, _OUTLIER**2 * total
-        weighted = predictors * (precision * np.sqrt(cap / np.maximum(residual**2, cap)))
+        np.multiply(predictors, precision * np.sqrt(cap / np.maximum(residual**2, cap)), out=weighted)
         information = weighted @ predictors.T
         # A ridge ties a knot or a covariate that has little evidence to the overall mean.
         ridge = 1e-3 * size * precision.sum() / len(basis)
