@@ -1,5 +1,6 @@
 """Dense, CSR and CSC matrices that are held in memory."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import scipy.sparse as sp
 from . import rewrite, scan
 from .moments import Moments
 from .operations import Elementwise, Linear, Operation
-from .threads import run, spans
+from .threads import run, serial_blas, spans
 
 # Tasks are cut by the data alone, so that the number of threads never changes a sum.
 _ROWS_PER_TASK = 8192
 _VALUES_PER_TASK = 2**23
+# A matrix product works on copies, which should stay in the cache.
+_VALUES_PER_PRODUCT = 2**20
 
 
 def result_dtype(dtype: np.dtype) -> np.dtype:
@@ -28,6 +31,11 @@ def require_memory(n_bytes: float, what: str, advice: str) -> None:
     free = psutil.virtual_memory().available
     if n_bytes > free:
         raise MemoryError(f"{what} would take {n_bytes / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. {advice}")
+
+
+def order_by_group(groups: np.ndarray) -> np.ndarray:
+    """A stable order of codes from -1 up. NumPy sorts narrow integers by radix, in linear time."""
+    return np.argsort(groups.astype(np.min_scalar_type(-int(groups.max(initial=0)) - 1)), kind="stable")
 
 
 class InMemory:
@@ -96,7 +104,7 @@ class InMemory:
 
     def _scan_rows(self, groups: np.ndarray, n_groups: int) -> tuple[Moments, list[tuple[bool, bool]]]:
         """Read one group at a time, so that its sums stay in the cache; a large group is read in pieces."""
-        order = np.argsort(groups, kind="stable")
+        order = order_by_group(groups)
         edges = np.searchsorted(groups[order], np.arange(n_groups + 1))
         tasks: list[tuple[np.ndarray, int]] = []
         continued: list[int] = []
@@ -159,8 +167,11 @@ class InMemory:
             table, keep_zeros = operation.table, operation.keep_zeros
             return rewrite.rewrite_dense(values[span], sources[span], table, keep_zeros, result[span])
 
-        tasks = spans(n_cells, _VALUES_PER_TASK // max(n_genes, 1))
-        return result, all(run(write, tasks, self.n_jobs, "Correcting"))
+        size = _VALUES_PER_PRODUCT if isinstance(operation, Linear) else _VALUES_PER_TASK
+        tasks = spans(n_cells, size // max(n_genes, 1))
+        # Blocks of a larger matrix come with one job each, on threads that must not race to set the BLAS limit.
+        with nullcontext() if self.n_jobs == 1 else serial_blas():
+            return result, all(run(write, tasks, self.n_jobs, "Correcting"))
 
 
 def _multiply(values: np.ndarray, sources: np.ndarray, operation: Linear, out: np.ndarray) -> bool:

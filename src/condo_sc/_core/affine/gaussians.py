@@ -1,11 +1,12 @@
 """Each batch's conditional Gaussians over all features together."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._blocks import Matrix
-from ..._blocks.memory import require_memory
+from ..._blocks.memory import order_by_group, require_memory
 from ..._blocks.moments import Moments
 from ..._blocks.threads import spans
 from ..._report import progress
@@ -86,11 +87,14 @@ def estimate_gaussians(
     reads = spans(len(fitted_cells), _VALUES_PER_READ // width)
     for span in progress(reads, len(reads), "Reading"):
         index = fitted_cells[span]
-        batch_of, stratum = design.cell_batch[index], design.cell_stratum[index]
+        group = design.cell_batch[index] * n_classes + classes[design.cell_stratum[index]]
+        order = order_by_group(group)
+        index, group = index[order], group[order]
         values = matrix.rows(index, None if width == matrix.shape[1] else columns)
-        group = batch_of * n_classes + classes[stratum]
-        order = np.argsort(group, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(group[order])) + 1):
-            residuals = (values[rows] - means[batch_of[rows[0]], stratum[rows]]) * stretch[batch_of[rows[0]]]
-            scatters[divmod(group[rows[0]], n_classes)] += residuals.T @ residuals
+        for start, stop in pairwise([0, *np.flatnonzero(np.diff(group)) + 1, len(group)]):
+            batch, kind = divmod(group[start], n_classes)
+            residuals = values[start:stop]
+            residuals -= means[batch, design.cell_stratum[index[start:stop]]]
+            scatters[batch, kind] += residuals.T @ residuals
+    scatters *= stretch[:, None, :, None] * stretch[:, None, None, :]
     return sides

@@ -16,6 +16,8 @@ from .gaussians import Gaussians
 
 # Without shrinkage the penalty only breaks ties.
 _TIE_BREAK = 1e-6
+# Below one, because classes of unlike shape resist turning too. It sets the number of steps, and not the objective.
+_COUPLING = 0.8
 
 
 class Solution(NamedTuple):
@@ -28,7 +30,7 @@ class _Objective(NamedTuple):
     """Equation 17 for ``[matrix, shift]`` in whitened coordinates, as sums over each class of strata."""
 
     precision: np.ndarray
-    """(classes, features, features) of the target."""
+    """(features, classes, features) of the target, laid out so that a matrix product sums over the classes."""
     second: np.ndarray
     """(classes, features + 1, features + 1) second moments of the source's cells with a one appended."""
     cross: np.ndarray
@@ -37,7 +39,8 @@ class _Objective(NamedTuple):
     """What makes the value zero for a perfect match."""
 
     def __call__(self, affine: np.ndarray) -> tuple[float, np.ndarray]:
-        pushed = (self.precision @ affine @ self.second).sum(axis=0)
+        width = len(affine)
+        pushed = (self.precision.reshape(-1, width) @ affine).reshape(width, -1) @ self.second.reshape(-1, width + 1)
         value = np.vdot(affine, pushed - 2 * self.cross) - 2 * np.linalg.slogdet(affine[:, :-1]).logabsdet
         pushed[:, :-1] -= np.linalg.inv(affine[:, :-1]).T
         return value + self.constant, 2 * (pushed - self.cross)
@@ -88,7 +91,7 @@ def _reverse(
         second[k, :-1, :-1] += weight[own] @ (1 - noise[own]) * within[k]
         cross += pulled @ padded
         constant += np.vdot(pulled, y[own].T)
-    objective = _Objective(precision, second, cross, constant)
+    objective = _Objective(precision.swapaxes(0, 1).copy(), second, cross, constant)
 
     gram, product = second.sum(axis=0)[:-1, :-1], y.T * weight @ x
     pull = _TIE_BREAK
@@ -119,17 +122,25 @@ def _closed_form(gram: np.ndarray, product: np.ndarray, transport: np.ndarray, p
 
 def _descend(objective: _Objective, start: np.ndarray, transport: np.ndarray, pull: float) -> tuple[np.ndarray, bool]:
     """Refine the closed form, in coordinates in which the curvature is about even."""
-    curvature = objective.second.sum(axis=0) + (1 + pull) * np.eye(start.shape[1])
-    metric = np.linalg.inv(np.linalg.cholesky(curvature))
+    width = len(start)
+    whitener = np.linalg.inv(np.linalg.cholesky(objective.second.sum(axis=0) + pull * np.eye(width + 1)))
+    left, values, right = np.linalg.svd(start[:, :-1] @ np.linalg.inv(whitener[:-1, :-1]))
+    metric = np.r_[right @ whitener[:-1], whitener[-1:]]
+    # On these axes the logarithm couples each entry with its mirror image: stretching is stiff, and turning is soft.
+    coupling = _COUPLING / np.maximum(np.outer(values, values), 1)
+    stretch, turn = (1 + coupling) ** -0.5 / 2, (1 - coupling) ** -0.5 / 2
+
+    def evened(step: np.ndarray) -> np.ndarray:
+        return np.c_[(stretch + turn) * step[:, :-1] + (stretch - turn) * step[:, :-1].T, step[:, -1]]
 
     def penalised(step: np.ndarray) -> tuple[float, np.ndarray]:
-        affine = start + step @ metric
+        affine = start + left @ evened(step) @ metric
         value, gradient = objective(affine)
         away = affine[:, :-1] - transport
         gradient[:, :-1] += 2 * pull * away
-        return value + pull * np.vdot(away, away), gradient @ metric.T
+        return value + pull * np.vdot(away, away), evened(left.T @ gradient @ metric.T)
 
     step, converged = minimise(penalised, np.zeros_like(start), tolerance=1e-5)
-    affine = start + step @ metric
+    affine = start + left @ evened(step) @ metric
     # The logarithm is a barrier that only a long step can jump.
     return (affine, converged) if np.linalg.slogdet(affine[:, :-1]).sign > 0 else (start, False)
