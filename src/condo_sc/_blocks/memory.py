@@ -1,6 +1,5 @@
 """Dense, CSR and CSC matrices that are held in memory."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -138,7 +137,7 @@ class InMemory:
             if self.format == "csc":
                 genes = np.arange(span.start, span.stop)
                 return rewrite.rewrite_csc(*self._parts, genes, sources, operation.table, data)
-            rows = span.start + np.argsort(sources[span], kind="stable")
+            rows = span.start + order_by_group(sources[span])
             return rewrite.rewrite_csr(*self._parts, rows, sources, operation.table, data)
 
         bounded = all(self._run(write, "Correcting"))
@@ -169,8 +168,7 @@ class InMemory:
 
         size = _VALUES_PER_PRODUCT if isinstance(operation, Linear) else _VALUES_PER_TASK
         tasks = spans(n_cells, size // max(n_genes, 1))
-        # Blocks of a larger matrix come with one job each, on threads that must not race to set the BLAS limit.
-        with nullcontext() if self.n_jobs == 1 else serial_blas():
+        with serial_blas():
             return result, all(run(write, tasks, self.n_jobs, "Correcting"))
 
 

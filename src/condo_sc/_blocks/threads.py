@@ -4,10 +4,11 @@ Kernels are serial and release the GIL. numba's own parallel loops would abort u
 child, whereas these can be called from anywhere.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from threading import Lock
 from typing import Any, TypeVar
 
 import joblib
@@ -18,6 +19,8 @@ from .._report import progress
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_blas_lock, _blas_limit, _blas_users = Lock(), ExitStack(), 0
 
 
 def kernel(function: Callable[..., R], **options: Any) -> Callable[..., R]:
@@ -64,6 +67,21 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def serial_blas() -> AbstractContextManager[Any]:
-    """Keep BLAS to one thread while ours fill the cores."""
-    return _controller().limit(limits=1, user_api="blas")
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS to one thread while ours fill the cores.
+
+    The limit holds for the whole process, so of calls that overlap, the first sets it and the last lifts it.
+    """
+    global _blas_users
+    with _blas_lock:
+        if not _blas_users:
+            _blas_limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()
