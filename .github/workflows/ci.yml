@@ -52,6 +52,7 @@ jobs:
       - run: ruff check
       - run: ruff format --check
       - run: mypy
+      - run: lint-imports
 
   docs:
     runs-on: ubuntu-latest

@@ -1,27 +1,31 @@
 """Batch correction for scanpy that keeps the biology in which the batches differ."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ._utils.lazy import exports
 
 if TYPE_CHECKING:
-    from . import datasets, get, io, metrics, pl, pp
-    from ._adapter import ConDoAdapter
-    from ._correction import Correction
+    from . import datasets, get, io, metrics, pl, pp, tl
+    from ._correction.adapter import ConDoAdapter
+    from ._correction.correction import Correction
+    from ._correction.reference.reference import Reference
+    from ._report.report import report
 
-__version__ = "0.1.0"
-__all__ = ["ConDoAdapter", "Correction", "datasets", "get", "io", "metrics", "pl", "pp"]
-
-_CLASSES = {"ConDoAdapter": "._adapter", "Correction": "._correction"}
-
-
-def __getattr__(name: str) -> Any:
-    """Import on first use, so that the command line starts without the scientific stack."""
-    if name in _CLASSES:
-        return getattr(import_module(_CLASSES[name], __name__), name)
-    if name in __all__:
-        return import_module(f".{name}", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+__version__ = "0.2.0"
+__all__ = ["ConDoAdapter", "Correction", "Reference", "datasets", "get", "io", "metrics", "pl", "pp", "report", "tl"]
+__getattr__, __dir__ = exports(
+    __name__,
+    {
+        "ConDoAdapter": "_correction.adapter:ConDoAdapter",
+        "Correction": "_correction.correction:Correction",
+        "Reference": "_correction.reference.reference:Reference",
+        "report": "_report.report:report",
+        "datasets": "datasets",
+        "get": "get",
+        "io": "io",
+        "metrics": "metrics",
+        "pl": "pl",
+        "pp": "pp",
+        "tl": "tl",
+    },
+)

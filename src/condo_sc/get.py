@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ._core.maps import STATUS_NAMES, ScaleShift
-from ._correction import Correction
-from ._record import find_record, read_record
+from ._correction.correction import Correction, read_record
+from ._maps.base import STATUS_NAMES
 
 __all__ = ["parameters"]
 
 
-def parameters(adata: AnnData | Correction, key: str | None = None) -> pd.DataFrame:
+def parameters(adata: AnnData | Correction, key: str | None = None, *, by_state: bool = False) -> pd.DataFrame:
     """Each gene's scale and shift, as a tidy table.
 
     Parameters
@@ -21,6 +20,8 @@ def parameters(adata: AnnData | Correction, key: str | None = None) -> pd.DataFr
     key
         The record or the output it describes, such as the `key_added` of the correction; needed only where there are
         several.
+    by_state
+        For a local map: give each cell state's own map, with a ``state`` column, in place of the shared one.
 
     Returns
     -------
@@ -37,16 +38,36 @@ def parameters(adata: AnnData | Correction, key: str | None = None) -> pd.DataFr
             ``"corrected"``; ``"shift only"`` for a constant gene or a tiny batch; or, for a gene that was left alone,
             ``"absent"`` from the source or the target, ``"unobserved"`` in the cells that could be compared, or
             ``"skipped"`` by `genes`.
+        ``lifted``
+            For a local map: whether some state's zeros are raised.
     """
-    correction = adata if isinstance(adata, Correction) else read_record(adata, find_record(adata, key))
-    if not isinstance(correction._map, ScaleShift):
-        raise ValueError("An affine map has no scale for each gene. Read `matrix` and `shift` of its cs.Correction.")
-    columns = {name: values.ravel() for name, values in correction._map.arrays.items()}
+    correction = read_record(adata, key)
+    if by_state:
+        return _by_state(correction)
+    if not (arrays := correction._map.parameters()):
+        raise ValueError(
+            "A map that mixes features has no scale for each gene. Read `matrix` and `shift` of its cs.Correction."
+        )
+    columns = {name: values.ravel() for name, values in arrays.items()}
     return pd.DataFrame(
         {
             "gene": np.tile(correction.genes, len(correction.sources)),
             "source": np.repeat(correction.sources, len(correction.genes)),
             **columns,
             "status": pd.Categorical.from_codes(columns["status"], STATUS_NAMES),
+        }
+    )
+
+
+def _by_state(correction: Correction) -> pd.DataFrame:
+    if not (arrays := correction._map.by_state()):
+        raise ValueError("Only transform_type='local' has a map for each state. Leave by_state out.")
+    source, state, n_genes = arrays.pop("source"), arrays.pop("state"), len(correction.genes)
+    return pd.DataFrame(
+        {
+            "gene": np.tile(correction.genes, len(state)),
+            "source": np.repeat(np.array(correction.sources)[source], n_genes),
+            "state": np.repeat(state, n_genes),
+            **{name: values.ravel() for name, values in arrays.items()},
         }
     )

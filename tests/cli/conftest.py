@@ -3,8 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from condo_sc._blocks import disk
-from condo_sc._cli import main, store
+from condo_sc._anndata.store import files as store
+from condo_sc._cli import main
+from condo_sc._matrix import disk
 
 
 @pytest.fixture

@@ -31,6 +31,7 @@ def furnished(layout="csr"):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("kind", "new"), [("h5ad", "h5ad"), ("zarr", "zarr"), ("h5ad", "zarr"), ("zarr", "h5ad")])
+@pytest.mark.filterwarnings("ignore:X is corrected, but")
 def test_correct_gives_the_result_in_memory_and_keeps_the_rest(run, tmp_path, layout, kind, new):
     adata = furnished(layout)
     path = save(adata, tmp_path / f"in.{kind}")

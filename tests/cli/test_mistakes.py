@@ -9,8 +9,8 @@ import h5py
 import pytest
 from stored import cells, contents, load, save
 
-from condo_sc._cli.parser import METHOD_CHOICES, build_parser
-from condo_sc._core.options import CHOICES, Options
+from condo_sc._cli import parse
+from condo_sc._fit.options import Options
 
 DESIGN = "--batch-key batch --confounder-keys cell_type --target v1"
 
@@ -83,8 +83,7 @@ def test_overwrite_replaces_the_whole_output(run, tmp_path, name):
 
 
 def test_every_method_option_is_offered_with_the_same_default():
-    assert {name: choices for name, (choices, _) in METHOD_CHOICES.items()} == CHOICES
-    args = build_parser().parse_args(f"correct a b {DESIGN}".split())
+    args = parse(f"correct a b {DESIGN}".split())
     assert all(getattr(args, field.name) == field.default for field in fields(Options))
 
 
@@ -99,10 +98,10 @@ def test_help_needs_no_scientific_stack(tmp_path):
     assert "--confounder-keys" in done.stdout
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_kill_while_writing_leaves_the_old_output(folder, stop):
     before = contents(folder)
-    kill = f"from condo_sc._cli import store\nstore._copy_rest = lambda *_: os.kill(os.getpid(), {int(stop)})"
+    kill = f"from condo_sc._anndata.store import files\nfiles._copy_rest = lambda *_: os.kill(os.getpid(), {int(stop)})"
     done = in_child(folder, kill, f"correct in.h5ad old.h5ad {DESIGN} --overwrite")
     assert done.returncode in (128 + stop, -stop)
     after = contents(folder)

@@ -1,31 +1,51 @@
 """The ``condo-sc`` command. The scientific stack is imported only once the arguments have been read."""
 
-import re
 import signal
 import sys
 import warnings
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-from .parser import build_parser
+from .. import __version__
+from .._utils.lazy import load
+from .._utils.messages import speaking_as_command
+from .paths import check_paths
 
-_OPTIONS = (
-    "batch_key|confounder_keys|source|target|layer|obsm|key_added|genes|fit_on|transform_type|divergence|model|prior|"
-    "covariance|shrink|keep_zeros|nonnegative|n_jobs"
-)
+COMMANDS = {
+    "correct": ("correct", "learn a correction and write the corrected data"),
+    "fit": ("correct", "learn a correction and save it"),
+    "apply": ("correct", "correct new cells with a saved correction"),
+    "integrate": ("integrate", "embed the cells of many batches together, with or without labels"),
+    "reference": ("reference", "save an annotated data set as a reference"),
+    "map": ("reference", "map new batches onto a saved reference"),
+    "test": ("test", "test for differential expression, with the batch in the model"),
+    "demo": ("demo", "correct the bladder cancer study that ships with the package"),
+}
+"""Each command's module and purpose. ``flags/MODULE.py`` has ``add_COMMAND``, and ``MODULE.py`` has ``run_COMMAND``."""
+# Schedulers and closed terminals stop a job with these, which by default would leave the temporary file behind.
+_STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"condo-sc: error: {message}. See '{self.prog} --help'.\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
-    # Schedulers stop a job with SIGTERM, which by default would leave the temporary file behind.
-    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    args = parse(sys.argv[1:] if argv is None else argv)
+    # A signal that is ignored, as under nohup, stays ignored.
+    earlier = {stop: handler for stop in _STOPS if (handler := signal.getsignal(stop)) != signal.SIG_IGN}
+    for stop in earlier:
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), speaking_as_command():
             warnings.simplefilter("default", UserWarning)
             warnings.filterwarnings("ignore", "zarr v3 autosharding")  # anndata 0.12 says so for every array.
             warnings.showwarning = _show_warning
-            _run(args)
+            if hasattr(args, "input"):
+                check_paths(args)
+            load(__name__, f"{COMMANDS[args.command][0]}:run_{args.command}")(args)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (ValueError, KeyError, TypeError, OSError, MemoryError) as error:
@@ -34,22 +54,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         _tell("error", error.args[0] if isinstance(error, KeyError) and error.args else error)
         return 1
     finally:
-        signal.signal(signal.SIGTERM, earlier)
+        for stop, handler in earlier.items():
+            signal.signal(stop, handler)
     return 0
 
 
-def _run(args: Namespace) -> None:
-    if args.command == "demo":
-        from .demo import demo
-
-        demo()
-    else:
-        from .paths import check_paths
-
-        check_paths(args)
-        from .commands import run
-
-        run(args)
+def parse(argv: Sequence[str]) -> Namespace:
+    parser = _Parser(
+        prog="condo-sc",
+        description="Batch correction that keeps the biology in which the batches differ.",
+        epilog="Example: condo-sc correct in.h5ad out.h5ad --batch-key batch --confounder-keys cell_type --target v1",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"condo-sc {__version__}")
+    parser.set_defaults(traceback=False)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (module, purpose) in COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.", allow_abbrev=False)
+        if name in argv[:1] and name != "demo":
+            load(__name__, f"flags.{module}:add_{name}")(command)
+    return parser.parse_args(argv)
 
 
 def _show_warning(message: object, *_: Any, **__: Any) -> None:
@@ -58,16 +82,4 @@ def _show_warning(message: object, *_: Any, **__: Any) -> None:
 
 def _tell(kind: str, message: object) -> None:
     text = " ".join(line.strip() for line in str(message).splitlines()) or type(message).__name__
-    print(f"condo-sc: {kind}: {_with_flags(text)}", file=sys.stderr)
-
-
-def _with_flags(text: str) -> str:
-    """Respell the Python arguments that a message names as this command's options."""
-
-    def respell(match: re.Match[str]) -> str:
-        flag, value = (match[1] or match[3]).replace("_", "-"), match[2]
-        return {"=True": f"--{flag}", "=False": f"--no-{flag}", "=": f"--{flag} "}.get(value, f"--{flag}")
-
-    text = re.sub(r" \(\w+=\S+(?: [^()]*)? in Python\)", "", text)
-    bare = "|".join(name for name in _OPTIONS.split("|") if "_" in name)
-    return re.sub(rf"(?<![\w'/.-])(?:({_OPTIONS})(=True|=False|=)|({bare})(?![\w'/]))", respell, text)
+    print(f"condo-sc: {kind}: {text}", file=sys.stderr)

@@ -1,5 +1,7 @@
 """The paper's bladder cancer experiment, on the data that ship with the package."""
 
+from argparse import Namespace
+
 from anndata import AnnData
 from sklearn.metrics import silhouette_score
 
@@ -7,7 +9,7 @@ from ..datasets import bladderbatch
 from ..pp import correct
 
 
-def demo() -> None:
+def run_demo(_: Namespace) -> None:
     adata = bladderbatch()
     adata = adata[adata.obs["batch"].isin(["2", "5"])].copy()
     adata.obs["is_cancer"] = adata.obs["cancer"] == "Cancer"

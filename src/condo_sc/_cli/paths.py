@@ -4,9 +4,8 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from .parser import TABLE_FORMAT, flag
-
-TABLE_OPTIONS = (*TABLE_FORMAT, *(f"samples_{name}" for name in TABLE_FORMAT))
+from .._utils.messages import flag
+from .flags.tables import TABLE_OPTIONS
 
 
 def is_table(path: Path) -> bool:
@@ -22,18 +21,20 @@ def names_zarr(path: Path) -> bool:
 
 
 def check_paths(args: Namespace) -> None:
-    inputs = [path for path in (args.input, args.samples, getattr(args, "correction", None)) if path is not None]
+    inputs = [path for name, path in vars(args).items() if isinstance(path, Path) and name not in ("output", "report")]
     for path in inputs:
         if not path.exists():
             raise FileNotFoundError(f"{str(path)!r} does not exist. Check the name, and the folder that you are in.")
     _check_output(args.output, inputs, args.overwrite)
+    if args.report is not None:
+        _check_output(args.report, [*inputs, args.output], args.overwrite)
     _check_formats(args)
 
 
 def _check_output(output: Path, inputs: list[Path], overwrite: bool) -> None:
     name, full = repr(str(output)), Path(os.path.realpath(output))
     for path in inputs:
-        if output.exists() and output.samefile(path):
+        if output.exists() and path.exists() and output.samefile(path):
             raise ValueError(f"The output {name} is the same file as the input {str(path)!r}. Give it another name.")
         if full.is_relative_to(path.resolve()) or path.resolve().is_relative_to(full):
             raise ValueError(f"Of the output {name} and the input {str(path)!r}, one is inside the other. Part them.")
@@ -54,15 +55,18 @@ def _check_formats(args: Namespace) -> None:
     if args.samples is None:
         if is_table(args.input):
             raise ValueError(f"{str(args.input)!r} is a table, so it needs a sample sheet. Name one with --samples.")
-        if given := [flag(option) for option in TABLE_OPTIONS if getattr(args, option) is not None]:
+        if given := [flag(option) for option in TABLE_OPTIONS if getattr(args, option, None) is not None]:
             raise ValueError(f"{given[0]} describes a table, and there is no --samples. Leave it out for h5ad or zarr.")
     elif args.input.is_dir() or args.input.suffix.lower() == ".h5ad":
         raise ValueError(f"--samples goes with a table, and {str(args.input)!r} has its own obs. Leave --samples out.")
-    if args.command == "fit":
+    if args.writes == "table":
+        if not is_table(args.output):
+            raise ValueError(f"Cannot write a table to {name}. End the name in .csv or .tsv.")
+    elif args.writes != "data":
         if anndata_output or is_table(args.output):
             raise ValueError(
-                f"'condo-sc fit' saves a correction, not data, so {name} would mislead. Use a name such as "
-                "'correction.npz', or run 'condo-sc correct'."
+                f"'condo-sc {args.command}' saves a {args.writes}, not data, so {name} would mislead. Use a name such "
+                f"as '{args.writes}.npz'."
             )
     elif not anndata_output and not (args.samples and is_table(args.output)):
         endings = ".csv, .tsv, .tab or .txt (with .gz to compress), or in " if args.samples else ""

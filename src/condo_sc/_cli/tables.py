@@ -8,20 +8,23 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._atomic import atomic_path
-from .._report import listing, warn
+from .._correction.correction import Correction
+from .._utils.atomic import atomic_path
+from .._utils.messages import listing, warn
 from ..io import read_table, write_table
-from .paths import TABLE_OPTIONS, is_table, names_zarr
+from .flags.tables import TABLE_OPTIONS
+from .paths import is_table, names_zarr
 
 _FLAGS = {"true": True, "t": True, "yes": True, "1": True, "false": False, "f": False, "no": False, "0": False}
 
 
-def read(args: Namespace, batch_key: str | None) -> AnnData:
-    if args.command == "apply":
-        labels = used = [batch_key] if batch_key and args.source is None else []
-    else:
-        labels = [name for name in (batch_key, args.fit_on, *(args.categorical or ())) if name]
-        used = [*labels, *args.confounder_keys]
+def wanted(args: Namespace) -> bool:
+    """Whether the input is read whole, by :func:`read`."""
+    return args.samples is not None
+
+
+def read(args: Namespace, labels: list[str], used: list[str], correction: Correction | None = None) -> AnnData:
+    """`used` are all the columns that the command needs, and `labels` those among them that hold groups."""
     given = {name: getattr(args, name) for name in TABLE_OPTIONS if getattr(args, name) is not None}
     return read_table(args.input, args.samples, categorical=labels, used_columns=used, **given)
 

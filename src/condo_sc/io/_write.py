@@ -10,7 +10,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy.sparse import issparse
 
-from .._atomic import atomic_path
+from .._utils.atomic import atomic_path
 from ._table import check_marks
 from ._text import guard_formula, listing
 

@@ -1,6 +1,20 @@
 """Whether a design can be corrected, and whether the correction worked."""
 
-from ._evaluate import evaluate
-from ._overlap import overlap
+from typing import TYPE_CHECKING
 
-__all__ = ["evaluate", "overlap"]
+from .._utils.lazy import exports
+
+if TYPE_CHECKING:
+    from ._evaluate import evaluate
+    from ._labels import labels
+    from ._overlap import overlap
+
+__all__ = ["evaluate", "labels", "overlap"]
+__getattr__, __dir__ = exports(
+    __name__,
+    {
+        "evaluate": "_evaluate:evaluate",
+        "labels": "_labels:labels",
+        "overlap": "_overlap:overlap",
+    },
+)

@@ -10,14 +10,14 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import pp
-from .._blocks import wrap
-from .._columns import select_cells
-from .._core.design import build_design
-from .._core.maps import Affine, Status
-from .._core.options import Options
-from .._core.overlap import level_labels
-from .._correction import Correction
-from .._report import listing
+from .._anndata.columns import select_cells
+from .._anndata.workflow import assign
+from .._correction.correction import Correction
+from .._design.design import build_design
+from .._design.overlap import level_labels
+from .._fit.options import Options
+from .._matrix import wrap
+from .._utils.messages import listing
 from . import _scores
 from ._pair import Pair, find_pair, ranks_within, subsample
 
@@ -98,7 +98,7 @@ def evaluate(
     if pair.correction is not None and pair.batches.key == pair.correction.batch_key and target is None:
         present = [label for label in pair.correction.sources if label in pair.batches.labels]
         source, target = present or None if source is None else source, pair.correction.target
-    design = build_design(pair.batches, pair.confounders, source, target, Options(model="mixture"))
+    design = build_design(pair.batches, pair.confounders, source, target, Options(model="mixture").layout)
     labels, level = level_labels(design)
     level = np.append(level, -1)[design.cell_stratum]
     groups = np.where(level >= 0, level * len(design.batches) + design.cell_batch, -1)
@@ -185,8 +185,8 @@ def _versions(
             if fold is not None:
                 error.add_note("This fit left out one fold of cv. More folds leave more cells to learn from.")
             raise
-        sources = pair.batches.positions(correction.sources)[cells[held]]
-        yield cells[held], values[held], wrap(values[held], None).transform(correction._map.operation(), sources)
+        known = assign(adata, correction)[cells[held]]
+        yield cells[held], values[held], wrap(values[held], None).transform(correction._map, known)
 
 
 def _recorded_options(pair: Pair, correction: Correction, given: dict[str, Any]) -> dict[str, Any]:
@@ -206,9 +206,10 @@ def _recorded_options(pair: Pair, correction: Correction, given: dict[str, Any])
     options = {
         name: value for name, value in correction.options.items() if name in _METHOD_OPTIONS and name != "kernel"
     }
+    if options["keep_zeros"] == "auto":
+        options["keep_zeros"] = None
     if given.keys() & {"transform_type", "divergence"}:  # The recorded choices may not go with another method.
         options = {}
     if not correction._embedding:
-        used = mapping.columns if isinstance(mapping, Affine) else (mapping.status != Status.SKIPPED).any(axis=0)
-        options["genes"] = adata.var_names.isin(correction.genes[used])
+        options["genes"] = adata.var_names.isin(correction.genes[mapping.fitted_genes])
     return {**options, "confounder_keys": correction.confounder_keys, "fit_on": fit_on or None}

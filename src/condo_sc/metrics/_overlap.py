@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._columns import check_anndata, read_batches, read_confounders, select_cells
-from .._core.batches import Batches, as_list
-from .._core.design import Design, build_design
-from .._core.options import Options
-from .._core.overlap import overlap_table
-from .._correction import Correction
-from .._record import find_record, read_record
-from .._report import listing
+from .._anndata.columns import check_anndata, read_batches, read_confounders, select_cells
+from .._correction.correction import Correction, read_record
+from .._design.batches import Batches, as_list
+from .._design.design import Design, build_design
+from .._design.overlap import overlap_table
+from .._fit.options import Options
+from .._utils.messages import listing
 
 
 def overlap(
@@ -88,7 +87,7 @@ def tabulate(
                 "A recorded overlap takes no description of the design. To lay out another, pass the AnnData with "
                 "batch_key and confounder_keys."
             )
-        correction = adata if isinstance(adata, Correction) else read_record(adata, find_record(adata, key))
+        correction = read_record(adata, key)
         table = correction.overlap
         return table.assign(role=np.where(table["batch"] == correction.target, "target", "source")), None
 
@@ -104,7 +103,7 @@ def tabulate(
             raise ValueError(f"No cell of the target {label!r} can be learned from. Choose from {listing(labelled)}.")
         batches = Batches(batches.key, tuple(labelled), batches.positions(labelled))
         source = source if source is None else [label for label in asked if label in labelled]
-    design = build_design(batches, confounders, source, target, options, fit_on=cells)
+    design = build_design(batches, confounders, source, target, options.layout, fit_on=cells)
 
     table = overlap_table(design)
     if empty:

@@ -1,6 +1,6 @@
 """Finding the values from before and after a correction, for scores and plots alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._blocks import Matrix, wrap
-from .._columns import check_anndata, read_batches, read_confounders
-from .._core.batches import Batches
-from .._correction import Correction
-from .._record import find_record, read_record, records
-from .._report import listing, warn
-from .._slots import Slot
-
-_WITNESSES = 8
+from .._anndata.columns import check_anndata, read_batches, read_confounders
+from .._anndata.record import still_holds
+from .._anndata.slots import Slot
+from .._correction.correction import Correction, read_record
+from .._correction.records import find_record, records
+from .._design.batches import Batches
+from .._matrix import Matrix, wrap
+from .._utils.messages import listing, warn
 
 
 @dataclass(frozen=True)
@@ -91,25 +90,17 @@ def find_pair(
     confounders = read_confounders(adata, confounder_keys, batch_key)
     second = None if late is None else Side(adata, late)
     pair = Pair(first, second, read_batches(adata, batch_key), confounders, correction)
-    if before is None:
-        _warn_if_stale(pair)
+    if before is None and name is not None:
+        _warn_if_stale(adata, records(adata)[name])
     return pair
 
 
-def _warn_if_stale(pair: Pair) -> None:
-    """Try the recorded map on a few cells: either matrix may have been scaled or replaced since."""
-    correction, before = pair.correction, pair.before
-    if correction is None or pair.after is None or pair.batches.key != correction.batch_key:
-        return
-    sources = pair.batches.positions(correction.sources)
-    cells = np.flatnonzero(sources >= 0)[:_WITNESSES]
-    if len(cells) and all(side.slot.features(side.adata).equals(correction.genes) for side in (before, pair.after)):
-        expected = wrap(before.rows(cells), 1).transform(correction._map.operation(), sources[cells])
-        if not np.allclose(pair.after.rows(cells), expected, rtol=1e-3, atol=1e-4, equal_nan=True):
-            warn(
-                f"{str(pair.after.slot)!r} is no longer the correction of {str(before.slot)!r}: one of them has "
-                "changed since. Name the values to compare with before and after."
-            )
+def _warn_if_stale(adata: AnnData, entry: Mapping[str, Any]) -> None:
+    if any(still_holds(adata, entry, side) is False for side in ("input", "output")):
+        warn(
+            f"{entry['output']!r} is no longer the correction of {entry['input']!r}: one of them has changed since. "
+            "Name the values to compare with before and after."
+        )
 
 
 def _record_name(adata: AnnData, before: Slot | None, after: Slot | None, key: str | None) -> str | None:

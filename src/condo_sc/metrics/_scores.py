@@ -5,7 +5,7 @@ import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
-from .._blocks.threads import spans
+from .._matrix.threads import spans
 
 N_NEIGHBORS = 10
 N_COMPONENTS = 15

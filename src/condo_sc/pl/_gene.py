@@ -8,14 +8,15 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._blocks import wrap
-from .._columns import read_confounders
-from .._core.batches import as_label
-from .._core.design import Design, build_design
-from .._core.models import MODELS
-from .._core.options import KL_MODELS, Options
-from .._core.survey import survey
-from .._report import listing
+from .._anndata.columns import read_confounders
+from .._design.batches import as_label
+from .._design.design import Design, build_design
+from .._fit.options import Options
+from .._matrix import wrap
+from .._models.base import choose_model, family
+from .._models.conditional import observe
+from .._summary.summary import summarise
+from .._utils.messages import listing
 from ..metrics._pair import Side, find_pair, subsample
 from ._style import AS_TYPED, check_levels, colors_of, dot_size, label_ticks, legend, legend_inches, panels, text_inches
 
@@ -70,8 +71,9 @@ def gene(
         raise ValueError(f"Fewer than two batches have cells with a value of {x!r}, so there is nothing to compare.")
     names = [pair.batches.labels[batch] for batch in labelled]
     recorded = pair.correction.options["model"] if pair.correction and list(pair.confounders) == [x] else None
-    options = Options(model=recorded if recorded in KL_MODELS else "auto")
-    design = build_design(pair.batches, confounder, names[1:], names[0], options)
+    options = Options(model=recorded if recorded and not family(recorded).draws_cells else "auto")
+    design = build_design(pair.batches, confounder, names[1:], names[0], options.layout)
+    model = choose_model(design, draws_cells=False) if options.model == "auto" else options.model
     sides = {"Before": pair.before} | ({"After": pair.after} if pair.after else {})
     columns = [side.rows(np.arange(adata.n_obs), _position(side, gene)) for side in sides.values()]
 
@@ -93,7 +95,7 @@ def gene(
     for one, title, values in zip(axes, sides, columns, strict=True):
         alpha = 0.45 if len(names) < 8 else 0.2
         one.scatter(across, values[cells, 0], dot_size(len(cells)), colors[batch], alpha=alpha, lw=0, rasterized=True)
-        for fitted, offset, color in zip(_conditionals(design, values), offsets, colors, strict=True):
+        for fitted, offset, color in zip(_conditionals(design, model, values), offsets, colors, strict=True):
             if levels:
                 _bars(one, fitted, offset, color, small=len(names) * len(levels) > 12 * width)
             else:
@@ -120,11 +122,11 @@ def _position(side: Side, gene: str | int) -> np.ndarray:
     return found
 
 
-def _conditionals(design: Design, values: np.ndarray) -> list[pd.DataFrame]:
+def _conditionals(design: Design, name: str, values: np.ndarray) -> list[pd.DataFrame]:
     """For each batch, the mean and deviation at the strata that lie within the range of its own cells."""
-    seen, tables = survey(wrap(values, 1), design), []
-    for batch, model in enumerate(MODELS[design.model](design)):
-        fitted = model(seen.observed(batch, slice(None)))
+    seen, tables = summarise(wrap(values, 1), design), []
+    for batch, model in enumerate(family(name).build(design)):
+        fitted = model(observe(seen[batch]))
         table = pd.DataFrame({"mean": fitted.mean[:, 0], "sd": np.sqrt(fitted.variance[:, 0])}, index=model.strata)
         tables.append(table[(fitted.cells[:, 0] > 0) & (design.cover[batch, model.strata] > 0)])
     return tables

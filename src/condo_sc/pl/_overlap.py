@@ -9,9 +9,9 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
-from .._core.design import Design
-from .._core.options import Options
-from .._correction import Correction
+from .._correction.correction import Correction
+from .._design.design import Design
+from .._fit.options import Options
 from ..metrics._overlap import tabulate
 from ._style import AS_TYPED, check_levels, colors_of, label_ticks, panels, text_inches
 

@@ -9,10 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from .. import get
-from .._core.batches import as_label, as_list
-from .._correction import Correction
-from .._record import find_record, read_record
-from .._report import listing
+from .._correction.correction import Correction, read_record
+from .._design.batches import as_label, as_list
+from .._utils.messages import listing
 from ._style import AS_TYPED, colors_of, dot_size, legend, legend_inches, panels
 
 
@@ -47,7 +46,7 @@ def parameters(
     """
     if not isinstance(n_labels, Integral) or n_labels < 0:
         raise ValueError(f"n_labels must be a whole number of 0 or more, not {n_labels!r}.")
-    correction = adata if isinstance(adata, Correction) else read_record(adata, find_record(adata, key))
+    correction = read_record(adata, key)
     sources = list(dict.fromkeys(correction.sources if source is None else map(as_label, as_list(source))))
     if not sources or not set(sources) <= set(correction.sources):
         raise ValueError(f"source={source!r} was not corrected. Choose from {listing(correction.sources, 30)}.")

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._columns import column
-from .._core.batches import Batches, as_list
-from .._core.strata import is_continuous
+from .._anndata.columns import column
+from .._design.batches import Batches, as_list
+from .._design.strata import is_continuous
 from ..metrics._pair import find_pair, subsample
 from ..metrics._scores import principal_components
 from ._style import AS_TYPED, MISSING, colors_of, dot_size, legend, legend_inches, panels

@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
-from .._columns import column
-from .._core.batches import as_label
+from .._anndata.columns import column
+from .._design.batches import as_label
 
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties under which ``$`` and ``_`` are ordinary characters."""

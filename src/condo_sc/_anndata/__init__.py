@@ -1,0 +1,1 @@
+"""The steps on an AnnData that the public functions and the command share."""

@@ -1,0 +1,1 @@
+"""h5ad files and zarr stores, which the command streams."""

@@ -1,1 +1,0 @@
-"""The method, on arrays: design, moments, conditional models, prior, solvers and maps."""

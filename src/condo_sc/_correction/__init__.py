@@ -1,0 +1,1 @@
+"""What was learned, its stored form, and the scikit-learn front."""

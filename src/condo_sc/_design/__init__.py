@@ -1,0 +1,1 @@
+"""Which cells are compared with which: batches, strata, coverage, the prior and the overlap. It reads no values."""

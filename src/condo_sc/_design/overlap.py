@@ -1,0 +1,143 @@
+"""Judging and tabulating how well the batches of a design overlap."""
+
+import numpy as np
+import pandas as pd
+
+from .._utils.messages import listing, option, warn
+from .design import Design, describe_finest
+from .strata import combine
+
+_THIN_SHARE = 0.1
+_THIN_CELLS = 5
+_TABLE_BINS = 8
+_OUTLYING = 15
+
+
+def check_overlap(design: Design) -> None:
+    """Refuse a design in which batch and biology cannot be told apart, and warn when they barely can."""
+    for name, values in design.strata.values.items():
+        if name in design.strata.continuous:
+            _check_numbers(design.confounders[name][design.cell_stratum >= 0].astype(float))
+        elif design.strata.gram is None:
+            _check_labels(values)
+    linked = np.concatenate([[0], *design.rounds])
+    if len(linked) < len(design.batches):
+        raise ValueError(_explain_gap(design, np.setdiff1d(np.arange(len(design.batches)), linked), linked))
+    pool, thin = design.cover[0].copy(), []
+    for batches in design.rounds:
+        for batch in batches:
+            matched = np.minimum(design.cover[batch], pool).sum()
+            smaller = min(design.sizes[batch].sum(), pool.sum())
+            if matched < max(_THIN_SHARE * smaller, min(_THIN_CELLS, smaller / 2)):
+                thin.append(f"{design.batches[batch]!r} ({matched:.0f} of {design.sizes[batch].sum():.0f} cells)")
+        pool += design.cover[batches].sum(axis=0)
+    if thin:
+        warn(
+            f"Thin overlap: few cells have a counterpart in the reference with like {listing(design.confounders)}, "
+            f"in batch {', '.join(thin)}. The correction rests on those few; see cs.metrics.overlap, and consider a "
+            "coarser confounder."
+        )
+
+
+def _check_numbers(values: pd.Series) -> None:
+    low, middle, high = values.quantile([0.1, 0.5, 0.9])
+    farthest = values.iloc[np.abs(values - middle).argmax()]
+    if abs(farthest - middle) > _OUTLYING * (high - low) > 0:
+        warn(
+            f"Confounder {values.name!r} has the value {farthest:g}, while most lie from {low:g} to {high:g}. That "
+            "distorts the fit. If it stands for a missing value, set it to NaN; if not, take logarithms or ranks."
+        )
+
+
+def _check_labels(values: pd.Series) -> None:
+    labels = pd.Series(values.map(str).unique(), dtype=object)
+    plain = labels.str.strip().str.casefold()
+    if len(alike := labels[plain.duplicated(keep=False) & (plain.str.len() > 2)]):
+        warn(
+            f"Labels {listing(alike, 6)} of {values.name!r} differ only in case or spaces, and count as different "
+            "levels. If they mean the same, spell them alike."
+        )
+    if len(blank := labels[plain.isin(["", "nan", "<na>"])]):
+        warn(
+            f"The text {listing(blank)} counts as a level of {values.name!r}, so cells that have it are taken to be "
+            "alike. If it marks unlabelled cells, replace it with a missing value."
+        )
+
+
+def _explain_gap(design: Design, unlinked: np.ndarray, linked: np.ndarray) -> str:
+    sides = [np.isin(design.cell_batch, side) & (design.cell_stratum >= 0) for side in (unlinked, linked)]
+    contrasts = {}
+    for name, column in design.confounders.items():
+        if name in design.strata.continuous:
+            a, b = (column[side] for side in sides)
+            apart = a.max() < b.min() or b.max() < a.min()
+            text = f"range of {name!r} ({a.min():g} to {a.max():g} against {b.min():g} to {b.max():g})"
+        else:
+            x, y = (sorted(set(column[side].map(str))) for side in sides)
+            apart = not set(x) & set(y)
+            text = f"level of {name!r} ({listing(x, 6)} against {listing(y, 6)})"
+        if apart:
+            contrasts[name] = text
+    what = " or ".join(contrasts.values()) or f"values of {listing(design.confounders)}"
+    names = [listing((design.batches[batch] for batch in side), 30) for side in (unlinked, linked)]
+    who = (
+        f"Batches {names[0]} and {names[1]}"
+        if len(design.batches) == 2
+        else f"Batch {names[0]} and the rest ({names[1]})"
+    )
+    advice = (
+        f"Add a batch that has both (without {option('source')}, every batch is a link), or use a coarser confounder."
+    )
+    if len(design.batches) > 2:
+        advice += f" To correct the rest alone, name them in {option('source')}."
+    if design.strata.level.max() + 1 > max(design.sizes.sum() / 2, 50):
+        advice = describe_finest(design.strata, design.sizes.sum())
+    return f"{who} share no {what}, so batch and biology cannot be told apart. {advice}"
+
+
+def overlap_table(design: Design) -> pd.DataFrame:
+    """One row for each batch and level that has cells or weight: `batch`, `level`, `n_cells` and `weight`.
+
+    A source's weights sum to one. The target's are those of the sources, averaged.
+    """
+    labels, level = level_labels(design)
+    weights = np.array([design.weights(batch, design.others(batch)) for batch in range(len(design.batches))])
+    weights[0] = weights[1:].mean(axis=0)
+    n_cells, weight = (np.array([np.bincount(level, row) for row in table]) for table in (design.sizes, weights))
+    weight[0, n_cells[0] == 0] = 0
+    batch, column = np.nonzero((n_cells > 0) | (weight > 0))
+    return pd.DataFrame(
+        {
+            "batch": np.array(design.batches, dtype=object)[batch],
+            "level": labels[column],
+            "n_cells": n_cells[batch, column].astype(np.int64),
+            "weight": weight[batch, column],
+        }
+    )
+
+
+def level_labels(design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """Names of the levels that a person would read, and each stratum's level.
+
+    Continuous confounders are cut into a few ranges; past the second they are left out.
+    """
+    strata = design.strata
+    fitted = design.cell_stratum >= 0
+    codes, texts = [strata.level], []
+    for name, column in strata.values.items():
+        if name not in strata.continuous:
+            texts.append(column.map(str).to_numpy(object))
+        elif name in strata.continuous[:2]:
+            values = design.confounders[name][fitted].astype(float)
+            n_bins = _TABLE_BINS // min(len(strata.continuous), 2)
+            edges = np.unique(column)
+            if len(edges) > _TABLE_BINS:
+                edges = np.quantile(values, np.arange(1, n_bins) / n_bins)
+            codes.append(np.searchsorted(edges, column, side="right"))
+            part = combine([strata.level, codes[-1]], len(strata))
+            ranges = values.groupby(part[design.cell_stratum[fitted]]).agg(["min", "max"]).to_numpy()
+            names = [f"{name} {low:.4g}" + (f" to {high:.4g}" if high > low else "") for low, high in ranges]
+            texts.append(np.array(names, dtype=object)[part])
+    level = combine(codes, len(strata))
+    first = np.unique(level, return_index=True)[1]
+    return np.array([", ".join(text[i] for text in texts) or "all" for i in first], dtype=object), level

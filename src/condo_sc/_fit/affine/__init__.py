@@ -1,0 +1,1 @@
+"""The full affine map by KL divergence: Gaussians for each batch, regularised covariances, and the solver."""

@@ -1,0 +1,1 @@
+"""Warnings about values and labels that would make a correction wrong."""

@@ -1,0 +1,1 @@
+"""A scale and a shift for each gene, by KL divergence."""

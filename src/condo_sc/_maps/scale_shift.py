@@ -1,0 +1,92 @@
+"""A scale and a shift for each gene."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._matrix.memory import InMemory
+from .._matrix.operation import Assignment, Form
+from .base import Map, Status
+
+
+@dataclass(frozen=True)
+class ScaleShift(Map):
+    """``scale * x + shift``; the arrays are (sources, genes), and a standard error that is unknown is NaN."""
+
+    scale: np.ndarray
+    shift: np.ndarray
+    scale_se: np.ndarray
+    shift_se: np.ndarray
+    status: np.ndarray
+    keep_zeros: bool
+    nonnegative: bool
+    GENE_ARRAYS = ("scale", "shift", "scale_se", "shift_se", "status")
+
+    @classmethod
+    def identity(cls, n_sources: int, n_genes: int, keep_zeros: bool, nonnegative: bool) -> "ScaleShift":
+        shape = (n_sources, n_genes)
+        status = np.full(shape, Status.SKIPPED, np.int8)
+        return cls(np.ones(shape), np.zeros(shape), np.zeros(shape), np.zeros(shape), status, keep_zeros, nonnegative)
+
+    @property
+    def version(self) -> int:
+        return 1
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, name) for name in self.GENE_ARRAYS}
+
+    def reindex(self, genes: np.ndarray) -> "ScaleShift":
+        result = ScaleShift.identity(len(self.scale), len(genes), self.keep_zeros, self.nonnegative)
+        for name, values in self.parameters().items():
+            np.copyto(getattr(result, name), values.take(genes, axis=1), where=genes >= 0)
+        return result
+
+    def for_genes(self, genes: slice) -> "ScaleShift":
+        return self.reindex(np.arange(self.scale.shape[1])[genes])
+
+    @property
+    def fitted_genes(self) -> np.ndarray:
+        return np.flatnonzero((self.status != Status.SKIPPED).any(axis=0))
+
+    def is_sound(self, n_sources: int, n_genes: int) -> bool:
+        fits = all(part.shape == (n_sources, n_genes) for part in self.parameters().values())
+        return bool(fits and np.isfinite(self.scale).all() and np.isfinite(self.shift).all())
+
+    def result(self, given: Form) -> Form:
+        return given._replace(sparse=given.sparse and self.keep_zeros)
+
+    def apply(self, block: InMemory, cells: Assignment) -> Any:
+        return block.scale_and_shift(self._table, self.keep_zeros, cells.source)
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        floor = np.where(self.nonnegative & (self.status <= Status.SHIFT_ONLY), 0.0, -np.inf)
+        return np.stack([self.scale, self.shift, floor], axis=-1)
+
+    def then(self, other: Map, own: np.ndarray, theirs: np.ndarray) -> "ScaleShift | None":
+        settings = self.keep_zeros, self.nonnegative
+        if not isinstance(other, ScaleShift) or (other.keep_zeros, other.nonnegative) != settings:
+            return None
+        n_sources = max(own.max(), theirs.max()) + 1
+        early, late = (ScaleShift.identity(n_sources, self.scale.shape[1], *settings) for _ in range(2))
+        for padded, mapping, sources in ((early, self, own), (late, other, theirs)):
+            for name, values in mapping.parameters().items():
+                getattr(padded, name)[sources] = values
+        twice = (early.status <= Status.SHIFT_ONLY) & (late.status <= Status.SHIFT_ONLY)
+        if self.nonnegative and twice.any():  # A floor between two maps is not a map.
+            return None
+        return replace(
+            late,
+            scale=late.scale * early.scale,
+            shift=late.scale * early.shift + late.shift,
+            scale_se=np.where(twice, np.nan, early.scale_se + late.scale_se),
+            shift_se=np.where(twice, np.nan, early.shift_se + late.shift_se),
+            status=np.minimum(early.status, late.status),
+        )
+
+    def inverse(self) -> "ScaleShift":
+        """The map from the target back to each source, without standard errors."""
+        unknown = np.full_like(self.scale, np.nan)
+        return replace(self, scale=1 / self.scale, shift=-self.shift / self.scale, scale_se=unknown, shift_se=unknown)

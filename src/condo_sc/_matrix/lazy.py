@@ -1,0 +1,180 @@
+"""dask arrays of dense, CSR or CSC blocks, on whichever scheduler is active.
+
+Each pass is one graph, so that steps which all blocks depend on, such as a median, are computed once. Tasks change
+none of their inputs, and are given only their own cells' labels; a map goes to each worker once.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import dask.threaded
+import numpy as np
+import scipy.sparse as sp
+from dask.base import get_scheduler
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+
+from .._utils.messages import progress
+from .memory import InMemory, result_dtype
+from .moments import Moments
+from .operation import Assignment, Form, Operation
+from .tally import absorb_genes, columns_within, merge, tally
+from .threads import count_threads, spans
+
+_FAN_IN = 4
+_VALUES_PER_DENSE_BLOCK = 2**25
+
+
+class Lazy:
+    """A dask array, which is computed only to fit."""
+
+    lazy = True
+
+    def __init__(self, values: da.Array, n_jobs: int | None) -> None:
+        if values.ndim != 2 or np.isnan(values.shape).any():
+            raise ValueError(
+                f"Expected a matrix of cells by features, but the shape is {values.shape}. If a size is unknown, call "
+                "compute_chunk_sizes() first."
+            )
+        self.values, self.n_jobs = values, n_jobs
+        self.shape: tuple[int, int] = values.shape
+        self.dtype = result_dtype(values.dtype)
+        self.form = Form(self.shape[1], self.dtype, sp.issparse(values._meta))
+
+    def moments(self, groups: np.ndarray, n_groups: int, columns: np.ndarray | None = None) -> Moments:
+        """Summarise some ascending `columns` by group in one pass; cells of group -1 are passed over."""
+        columns = np.arange(self.shape[1]) if columns is None else columns
+        name, groups = _name("moments"), groups.astype(np.int32)
+        wanted = [(i, cells) for i, cells in _blocks(self.values, 0) if (groups[cells] >= 0).any()]
+        # Blocks of the same cells share one copy of their groups.
+        tasks: dict[Any, Any] = {(f"{name}-groups", i): groups[cells] for i, cells in wanted}
+        roots, runs = [], []
+        for j, genes in _blocks(self.values, 1) if wanted else ():
+            place, tasks[f"{name}-columns", j] = columns_within(columns, genes)
+            kept, level = (f"{name}-columns", j), [(name, j, 0, i) for i, _ in wanted]
+            for key, (i, _) in zip(level, wanted, strict=True):
+                tasks[key] = (tally, (self.values.name, i, j), (f"{name}-groups", i), kept, len(level) == 1)
+            # The tree is fixed by the chunks, so that the number of workers never changes a sum.
+            while len(level) > 1:
+                families = [level[span] for span in spans(len(level), _FAN_IN)]
+                level = [(name, j, family[0][2] + 1, i) for i, family in enumerate(families)]
+                tasks |= {
+                    key: (merge, family, kept, len(level) == 1) for key, family in zip(level, families, strict=True)
+                }
+            roots.append(level[0])
+            runs.append(place)
+        table = Moments.empty(n_groups, len(columns))
+        for part, genes in zip(self._compute(name, tasks, roots), runs, strict=True):
+            absorb_genes(table, part.moments, part.groups, genes)
+        return table
+
+    def rows(self, index: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+        """Some cells, as a new dense float64 array."""
+        name, columns = _name("rows"), np.arange(self.shape[1]) if columns is None else columns
+        tasks, places = {}, []
+        for j, across, genes in _locate(columns, self.values, 1):
+            for i, down, cells in _locate(index, self.values, 0):
+                tasks[name, i, j] = (_pick, (self.values.name, i, j), cells, genes)
+                places.append(np.ix_(down, across))
+        result = np.empty((len(index), len(columns)))
+        for place, part in zip(places, self._compute(name, tasks, list(tasks)), strict=True):
+            result[place] = part
+        return result
+
+    def transform(self, operation: Operation, cells: Assignment) -> da.Array:
+        """The result in dense or CSR blocks of whole cells, which is the layout that scanpy's PCA takes."""
+        form = operation.result(self.form)
+        values = self._by_cell(form.sparse or form.width < self.shape[1])
+        labels = [
+            da.from_array(column[:, None], (values.chunks[0], 1), name=False)
+            for column in (cells.source, *cells.technical.values())
+        ]
+        container = sp.csr_matrix if sp.isspmatrix(self.values._meta) else sp.csr_array
+        return da.map_blocks(
+            _correct,
+            values,
+            dask.delayed(operation, traverse=False),
+            *labels,
+            names=list(cells.technical),
+            sparse=form.sparse,
+            chunks=(values.chunks[0], (form.width,)),
+            meta=container((0, 0), dtype=form.dtype) if form.sparse else np.empty((0, 0), form.dtype),
+            name=_name("correct"),
+        )
+
+    def collect(self, operation: Operation, cells: Assignment) -> np.ndarray:
+        """A narrow, dense result, computed at once."""
+        return self.transform(operation, cells).compute()
+
+    def _by_cell(self, sparse: bool) -> da.Array:
+        """The input in blocks of whole cells, few enough to fit in memory once corrected."""
+        values, (n_cells, n_genes) = self.values, self.shape
+        whole = values.numblocks[1] == 1
+        if whole and (sparse or not sp.issparse(values._meta)):
+            return values
+        step = max(_VALUES_PER_DENSE_BLOCK // max(n_genes, 1), 1)
+        if sparse:
+            step = max(step, n_cells // values.npartitions)
+        heights = tuple(span.stop - span.start for height in values.chunks[0] for span in spans(height, step))
+        if sp.issparse(values._meta):
+            container = sp.csr_matrix if sp.isspmatrix(values._meta) else sp.csr_array
+            values = values.map_blocks(container, meta=container((0, 0), dtype=values.dtype))
+        return values.rechunk((heights or (0,), -1), method="tasks")
+
+    def _compute(self, name: str, tasks: dict[Any, Any], keys: list[Any]) -> list[Any]:
+        graph = _graph(name, {**tasks, name: (list, keys)}, self.values)
+        result = Delayed(name, graph)
+        if get_scheduler(collections=[result]) is not dask.threaded.get:
+            return result.compute()
+        bar = iter(progress(range(len(tasks)), len(tasks), "Reading"))
+        next(bar, None)
+
+        def advance(key: Any, *_: Any) -> None:
+            if key in tasks:
+                next(bar, None)
+
+        # dask's shared pool ignores n_jobs, and hangs in a forked child, where its threads are gone.
+        with ThreadPoolExecutor(count_threads(self.n_jobs or dask.config.get("num_workers", None))) as pool:
+            return result.compute(pool=pool, callbacks=[(None, None, None, advance, None)])
+
+
+def _name(step: str) -> str:
+    return f"condo-{step}-{uuid4().hex}"
+
+
+def _graph(name: str, tasks: dict[Any, Any], values: Any) -> HighLevelGraph:
+    return HighLevelGraph.from_collections(name, tasks, [values])
+
+
+def _blocks(values: da.Array, axis: int, empty: bool = False) -> list[tuple[int, slice]]:
+    """The number and span of each block along an axis."""
+    edges = pairwise(np.cumsum([0, *values.chunks[axis]]).tolist())
+    return [(i, slice(start, stop)) for i, (start, stop) in enumerate(edges) if empty or stop > start]
+
+
+def _locate(index: np.ndarray, values: da.Array, axis: int) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """For each block that `index` touches: its number, the places in `index`, and the places in the block."""
+    order = np.argsort(index, kind="stable")
+    ordered, found = index[order], []
+    for i, span in _blocks(values, axis):
+        start, stop = np.searchsorted(ordered, (span.start, span.stop))
+        if stop > start:
+            found.append((i, order[start:stop], ordered[start:stop] - span.start))
+    return found
+
+
+def _pick(block: Any, cells: np.ndarray, genes: np.ndarray) -> np.ndarray:
+    return InMemory(block).rows(cells, genes)
+
+
+def _correct(block: Any, operation: Operation, *labels: np.ndarray, names: list[str], sparse: bool) -> Any:
+    source, *technical = (column[:, 0] for column in labels)
+    # The result must be of the kind that was announced, even if the input's blocks are not.
+    if sparse:
+        block = block.tocsr() if sp.issparse(block) else sp.csr_matrix(block)
+    result = InMemory(block).transform(operation, Assignment(source, dict(zip(names, technical, strict=True))))
+    return result.toarray() if sp.issparse(result) and not sparse else result

@@ -1,0 +1,85 @@
+"""The table that one pass over a matrix fills, and from which every per-gene estimate follows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .threads import kernel
+
+BYTES_PER_ENTRY = 24
+
+
+@dataclass
+class Moments:
+    """Summaries of each gene in each group of cells, as (groups, genes) arrays.
+
+    Zeros are counted by difference, so the table serves both the map that moves them and the one that does not.
+    """
+
+    nonzero: np.ndarray
+    """Number of values that are neither zero nor NaN."""
+    mean: np.ndarray
+    """Mean of those values; not finite if one of them is infinite."""
+    m2: np.ndarray
+    """Sum of their squared deviations from that mean."""
+    missing: np.ndarray
+    """Number of NaN."""
+    negative: bool = False
+    """Whether any value is below zero."""
+    fractional: bool = False
+    """Whether any value is not a whole number."""
+    n_nonzero: int = 0
+    n_missing: int = 0
+    """The numbers of non-zero values and of NaN. Like the two flags, they cover the columns that were not kept too."""
+
+    @classmethod
+    def empty(cls, n_groups: int, n_genes: int) -> "Moments":
+        shape = (n_groups, n_genes)
+        return cls(np.zeros(shape, np.int32), np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int32))
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        return self.nonzero, self.mean, self.m2, self.missing
+
+    def __getitem__(self, index: slice | tuple[slice, slice]) -> "Moments":
+        """View some groups, or some groups and genes."""
+        nonzero, mean, m2, missing = (array[index] for array in self.arrays)
+        return replace(self, nonzero=nonzero, mean=mean, m2=m2, missing=missing)
+
+    def take(self, genes: np.ndarray) -> "Moments":
+        """A copy of some genes."""
+        nonzero, mean, m2, missing = (array.take(genes, axis=1) for array in self.arrays)
+        return replace(self, nonzero=nonzero, mean=mean, m2=m2, missing=missing)
+
+    def note(self, negative: bool, fractional: bool, n_nonzero: int, n_missing: int) -> None:
+        """Add what a scan saw of all its values."""
+        self.negative |= negative
+        self.fractional |= fractional
+        self.n_nonzero += n_nonzero
+        self.n_missing += n_missing
+
+    @property
+    def seen(self) -> tuple[bool, bool, int, int]:
+        return self.negative, self.fractional, self.n_nonzero, self.n_missing
+
+    def absorb(self, other: "Moments", groups: np.ndarray) -> None:
+        """Merge in place the moments of further cells, whose row i belongs to group ``groups[i]``."""
+        _merge(self.arrays, other.arrays, groups)
+        self.note(*other.seen)
+
+
+@kernel
+def _merge(into: tuple[np.ndarray, ...], other: tuple[np.ndarray, ...], groups: np.ndarray) -> None:
+    nonzero, mean, m2, missing = into
+    more_nonzero, more_mean, more_m2, more_missing = other
+    for row, group in enumerate(groups):
+        for gene in range(mean.shape[1]):
+            if more_missing[row, gene] > 0:
+                missing[group, gene] += more_missing[row, gene]
+            more = more_nonzero[row, gene]
+            if more > 0:
+                share = more / (nonzero[group, gene] + more)
+                step = more_mean[row, gene] - mean[group, gene]
+                m2[group, gene] += more_m2[row, gene] + nonzero[group, gene] * share * step * step
+                mean[group, gene] += share * step
+                nonzero[group, gene] += more

@@ -1,0 +1,87 @@
+"""Compiling kernels and spreading them over threads.
+
+Kernels are serial and release the GIL. numba's own parallel loops would abort under dask's threads or in a forked
+child, whereas these can be called from anywhere.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from threading import Lock
+from typing import Any, TypeVar
+
+import joblib
+import numba
+from threadpoolctl import ThreadpoolController
+
+from .._utils.messages import progress
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_blas_lock, _blas_limit, _blas_users = Lock(), ExitStack(), 0
+
+
+def kernel(function: Callable[..., R], **options: Any) -> Callable[..., R]:
+    """Compile on first use, and keep the result on disk where a folder is writable."""
+    options |= {"nogil": True, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return numba.njit(**options)(function)
+
+
+def lean_kernel(function: Callable[..., R]) -> Callable[..., R]:
+    """A kernel that allocates nothing, and so can skip the reference counts that would cost more than its sums."""
+    return kernel(function, forceinline=True, _nrt=False)
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """Read `n_jobs` as scikit-learn does, except that None means every available core."""
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    return max(1, joblib.cpu_count() + 1 + (n_jobs or -1))
+
+
+def run(work: Callable[[T], R], tasks: Sequence[T], n_jobs: int | None, label: str) -> list[R]:
+    """Do every task, and return the results in the tasks' order."""
+    threads = min(count_threads(n_jobs), len(tasks))
+    if threads <= 1:
+        return list(progress(map(work, tasks), len(tasks), label))
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(progress(pool.map(work, tasks), len(tasks), label))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Cut ``range(length)`` into slices of at most `step`."""
+    step = max(step, 1)
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS to one thread while ours fill the cores.
+
+    The limit holds for the whole process, so of calls that overlap, the first sets it and the last lifts it.
+    """
+    global _blas_users
+    with _blas_lock:
+        if not _blas_users:
+            _blas_limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()

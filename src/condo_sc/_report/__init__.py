@@ -1,0 +1,1 @@
+"""A correction's evidence as one HTML page."""

@@ -1,0 +1,1 @@
+"""Finding the cell states that batches share, from their expression."""

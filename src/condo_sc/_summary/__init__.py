@@ -1,0 +1,1 @@
+"""Each batch's moments, which hold no cells."""

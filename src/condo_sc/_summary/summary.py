@@ -1,0 +1,61 @@
+"""The one pass over the matrix, and what it leaves of each batch."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._design.design import Design, advise_on_size
+from .._matrix import Matrix
+from .._matrix.moments import BYTES_PER_ENTRY, Moments
+from .._utils.memory import require_memory
+from .._utils.messages import listing
+
+_LARGEST_VALUE = 1e60
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One batch. Its groups are the design's strata in which it has cells, in their order."""
+
+    sizes: np.ndarray
+    """(groups,) numbers of cells."""
+    moments: Moments
+    """(groups, genes). Its flags and totals are those of the whole pass, over all batches and columns."""
+    n_outside: int
+    outside: Moments
+    """(1, genes) of the batch's cells that are left out of the fit."""
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        """(genes,) whether any cell has a value other than zero and NaN."""
+        return self.moments.nonzero.any(axis=0) | self.outside.nonzero.any(axis=0)
+
+    def take(self, genes: np.ndarray) -> "Summary":
+        return replace(self, moments=self.moments.take(genes), outside=self.outside.take(genes))
+
+
+def summarise(matrix: Matrix, design: Design, columns: np.ndarray | None = None) -> list[Summary]:
+    """A summary of some ascending `columns` for each of the design's batches."""
+    columns = np.arange(matrix.shape[1]) if columns is None else columns
+    occupied = np.c_[design.sizes > 0, np.ones(len(design.batches), bool)]
+    number = np.cumsum(occupied).reshape(occupied.shape) - 1
+    groups = np.where(design.cell_batch >= 0, number[design.cell_batch, design.cell_stratum], -1)
+    n_groups = int(occupied.sum())
+    require_memory(
+        n_groups * len(columns) * BYTES_PER_ENTRY,
+        f"The table of moments, for {n_groups:,} combinations of batch and confounder by {len(columns):,} genes,",
+        advise_on_size(design.strata, design.sizes.sum()),
+    )
+    moments = matrix.moments(groups, n_groups, columns)
+    largest = np.max([np.sqrt(moments.m2.max(axis=0)), moments.mean.max(axis=0), -moments.mean.min(axis=0)], axis=0)
+    if len(wild := columns[~(largest < _LARGEST_VALUE)]):
+        raise ValueError(
+            f"The matrix holds infinite values (or values beyond {_LARGEST_VALUE:g}) in column {listing(wild, 5)}. "
+            "Replace them with NaN, which is ignored and left in place; they often come from log(0)."
+        )
+    sizes, lasts = np.bincount(groups[groups >= 0], minlength=n_groups).astype(float), number[:, -1]
+    return [
+        Summary(sizes[first:last], moments[first:last], int(sizes[last]), moments[last : last + 1])
+        for first, last in zip(np.append(0, lasts[:-1] + 1), lasts, strict=True)
+    ]

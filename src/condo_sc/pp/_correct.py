@@ -1,0 +1,222 @@
+"""Learning a batch correction, applying it, or both."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from .._anndata.columns import check_anndata
+from .._anndata.slots import resolve_input, resolve_output
+from .._anndata.workflow import Job, for_fitted_cells, for_new_cells, learn
+from .._correction.correction import Correction
+from .._fit.options import Options, check_n_jobs
+
+
+def correct(
+    adata: AnnData,
+    batch_key: str,
+    confounder_keys: str | Sequence[str] | None,
+    source: Any = None,
+    target: Any = None,
+    *,
+    layer: str | None = None,
+    obsm: str | None = None,
+    key_added: str | None = None,
+    copy: bool = False,
+    use: Any = None,
+    out: Any = False,
+    genes: Any = None,
+    fit_on: Any = None,
+    transform_type: str = "location-scale",
+    divergence: str = "reverse-kl",
+    model: str = "auto",
+    prior: str = "product",
+    covariance: str = "auto",
+    kernel: Callable[..., Any] | None = None,
+    shrink: bool = True,
+    keep_zeros: bool | None = None,
+    nonnegative: bool | None = None,
+    n_jobs: int | None = None,
+    rng: int | np.random.Generator | None = 0,
+) -> Any:
+    """Move batches onto a reference batch, and keep the biology in which they differ.
+
+    Each gene's scale and shift are learned by comparing cells with like confounders, then applied to every cell of the
+    source. The values should be log-normalised, or otherwise roughly Gaussian. NaN is ignored and stays in place.
+
+    Parameters
+    ----------
+    adata
+        Cells or samples by genes.
+    batch_key
+        The ``obs`` column of batches. Cells with no batch are left unchanged.
+    confounder_keys
+        One ``obs`` column or several: the biology to keep. Categorical, string and boolean columns are categories, and
+        numeric ones are continuous. Cells with a missing value are left out of the fit, and still corrected. An empty
+        list gives the correction that is blind to biology.
+    source
+        The batch or batches to change; by default all but the target. Other batches take no part.
+    target
+        The reference batch, which never changes; by default the one that best covers the others.
+    layer, obsm
+        The layer or embedding to read instead of ``X``.
+    key_added
+        Write to ``layers[key_added]``, or ``obsm[key_added]`` for an embedding, instead of replacing what was read.
+    copy
+        Return a corrected copy, and leave `adata` as it is.
+    use
+        What to read, in scanpy's newer spelling: ``"X"``, ``"layers.name"``, ``"obsm.name"`` or an ``anndata.acc``
+        accessor.
+    out
+        Where to write, spelled as `use` is. ``True`` returns the matrix and writes nothing.
+    genes
+        The genes to correct: names, a boolean array or a boolean ``var`` column. The others pass through.
+    fit_on
+        The cells to learn from, such as controls: a boolean array or a boolean ``obs`` column. All are corrected.
+    transform_type
+        ``"location-scale"`` treats each gene apart. ``"affine"`` also mixes features, and suits embeddings.
+    divergence
+        What is minimised between the two sides' conditional distributions. The KL divergences compare means and
+        variances; ``"mmd"`` compares whole distributions, and is slower.
+    model
+        How a gene depends on the confounders. ``"auto"`` takes ``"mixture"`` for categories, ``"gp"`` when a
+        confounder is continuous or has a kernel, and ``"linear"`` when several categorical confounders share few
+        combinations. MMD takes ``"kernel"`` or ``"forest"``.
+    prior
+        Which confounder values weigh most: those common on both sides (``"product"``), in the ``"source"``, in the
+        ``"target"``, or in either (``"sum"``).
+    covariance
+        How an affine map by KL divergence regularises covariances.
+    kernel
+        A scikit-learn kernel, or a function that gives the similarity of two confounder values, which may be any
+        objects.
+    shrink
+        Share strength between genes. ``False`` gives each gene its own estimate.
+    keep_zeros
+        Zeros stay zero, and sparse stays sparse. By default, when no value is negative and most are zero.
+    nonnegative
+        Floor the result at zero. By default, when no value is negative.
+    n_jobs
+        Number of threads; by default one for each core. It does not change the result.
+    rng
+        Seed or generator, for the variants that sample cells.
+
+    Returns
+    -------
+    None, an AnnData if ``copy=True``, or the matrix if ``out=True``
+        Otherwise these are written. A named output puts its name in place of ``condo``.
+
+        ``X``, or the slot chosen
+            Corrected values. Floats keep their precision, and integers become floats.
+        ``varm["condo_scale"]``, ``varm["condo_shift"]``
+            Genes by sources, with ``condo_scale_se``, ``condo_shift_se`` and ``condo_status`` beside them.
+            :func:`condo_sc.get.parameters` shows them as a table.
+        ``uns["condo"]``
+            The sources, the target, the options as resolved and the overlap; for an embedding or an affine map, also
+            the parameters.
+
+    Raises
+    ------
+    ValueError
+        If a batch shares no level or range of the confounders with the others. Nothing is written.
+
+    Examples
+    --------
+    >>> import condo_sc as cs
+    >>> adata = cs.datasets.simulate(age=True)
+    >>> cs.pp.correct(adata, "batch", ["cell_type", "age"], "v2", "v1")
+    """
+    check_anndata(adata)
+    options = Options.pick(locals())
+    slot = resolve_input(layer, obsm, use)
+    job = Job.plan(adata, slot, resolve_output(slot, key_added, out, copy), n_jobs, copy)
+    correction = learn(job, batch_key, confounder_keys, source, target, options, genes=genes, fit_on=fit_on)
+    return for_fitted_cells(job, correction).deliver(copy)
+
+
+def fit(
+    adata: AnnData,
+    batch_key: str,
+    confounder_keys: str | Sequence[str] | None,
+    source: Any = None,
+    target: Any = None,
+    *,
+    layer: str | None = None,
+    obsm: str | None = None,
+    use: Any = None,
+    genes: Any = None,
+    fit_on: Any = None,
+    transform_type: str = "location-scale",
+    divergence: str = "reverse-kl",
+    model: str = "auto",
+    prior: str = "product",
+    covariance: str = "auto",
+    kernel: Callable[..., Any] | None = None,
+    shrink: bool = True,
+    keep_zeros: bool | None = None,
+    nonnegative: bool | None = None,
+    n_jobs: int | None = None,
+    rng: int | np.random.Generator | None = 0,
+) -> Correction:
+    """Learn a correction and write nothing. The parameters are those of :func:`correct`.
+
+    Returns
+    -------
+    Correction
+        To give to :func:`apply`, now or after saving and loading.
+    """
+    check_anndata(adata)
+    options = Options.pick(locals())
+    job = Job.plan(adata, resolve_input(layer, obsm, use), None, n_jobs)
+    return learn(job, batch_key, confounder_keys, source, target, options, genes=genes, fit_on=fit_on)
+
+
+def apply(
+    adata: AnnData,
+    correction: Correction,
+    *,
+    batch_key: str | None = None,
+    source: Any = None,
+    layer: str | None = None,
+    obsm: str | None = None,
+    key_added: str | None = None,
+    copy: bool = False,
+    use: Any = None,
+    out: Any = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """Correct new cells, which need no confounders.
+
+    Normalise them as the fitted cells were. Genes are matched by name, in any order; a warning counts those that either
+    side lacks, and genes that the correction does not know pass through.
+
+    Parameters
+    ----------
+    adata
+        The new cells; one is enough.
+    correction
+        From :func:`fit`, :meth:`Correction.load <condo_sc.Correction.load>` or
+        :meth:`Correction.from_anndata <condo_sc.Correction.from_anndata>`.
+    batch_key
+        The ``obs`` column of batches; by default the one that the fit used. A batch that the fit never saw is an error.
+    source
+        Instead of `batch_key`: the batch that all the cells are from.
+    layer, obsm, key_added, copy, use, out, n_jobs
+        As for :func:`correct`.
+
+    Returns
+    -------
+    None, an AnnData if ``copy=True``, or the matrix if ``out=True``
+        The same fields are written as by :func:`correct`.
+    """
+    check_anndata(adata)
+    check_n_jobs(n_jobs)
+    if not isinstance(correction, Correction):
+        raise TypeError(
+            f"correction must be a Correction, not {type(correction).__name__}. Get one from cs.pp.fit, or from a "
+            "file with cs.Correction.load."
+        )
+    slot = resolve_input(layer, obsm, use)
+    job = Job.plan(adata, slot, resolve_output(slot, key_added, out, copy, correction._map.EMBEDS), n_jobs, copy)
+    return for_new_cells(job, correction, batch_key, source).deliver(copy)

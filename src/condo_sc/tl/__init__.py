@@ -1,0 +1,16 @@
+"""Tests that keep the batch in the model."""
+
+from typing import TYPE_CHECKING
+
+from .._utils.lazy import exports
+
+if TYPE_CHECKING:
+    from ._differential_expression import differential_expression
+
+__all__ = ["differential_expression"]
+__getattr__, __dir__ = exports(
+    __name__,
+    {
+        "differential_expression": "_differential_expression:differential_expression",
+    },
+)
