@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from condo_sc._matrix import wrap
+from condo_sc._states import components
+from condo_sc._states.components import find_components, quota
+
+
+@pytest.fixture
+def study():
+    rng = np.random.default_rng(0)
+    batch = rng.integers(0, 3, 300)
+    values = rng.normal(size=(300, 40)) * np.r_[9, 6, 4, np.ones(37)] + 20 * rng.normal(size=(3, 40))[batch]
+    return values, batch
+
+
+def find(values, batch):
+    return find_components(wrap(values, 1), batch, np.arange(values.shape[1]), 3, np.random.default_rng(0))
+
+
+def test_the_axes_are_those_of_the_centred_batches_and_the_cells_are_not_centred(study):
+    values, batch = study
+    found = find(values, batch)
+    means = np.array([values[batch == one].mean(axis=0) for one in range(3)])
+    truth = np.linalg.svd(values - means[batch], full_matrices=False)[2][:3]
+    np.testing.assert_allclose(np.abs(truth @ found.projection.loadings), np.eye(3), atol=1e-4)
+    np.testing.assert_allclose(found.points, (values - values.mean(axis=0)) @ found.projection.loadings, atol=1e-9)
+
+
+def test_a_sample_of_cells_and_genes_does_not_depend_on_their_order(study, monkeypatch):
+    monkeypatch.setattr(components, "_SAMPLED_CELLS", 90)
+    monkeypatch.setattr(components, "_SAMPLED_VALUES", 90 * 10)
+    values, batch = study
+    order, found = np.random.default_rng(1).permutation(300), find(values, batch)
+    np.testing.assert_allclose(find(values[order], 2 - batch[order]).points, found.points[order], atol=1e-9)
+    assert len(found.projection.columns) == 10
+    assert list(found.projection.columns[:3]) == [0, 1, 2]
+
+
+def test_small_groups_are_taken_whole_and_the_others_share_the_rest():
+    assert quota(np.array([500, 10, 30, 900]), 240) == 100
+    assert quota(np.array([5, 10]), 240) >= 10
