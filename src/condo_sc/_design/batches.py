@@ -37,7 +37,7 @@ class Batches:
         return cls(str(column.name), tuple(labels), np.append(merged, -1)[codes])
 
     def find(self, label: object, argument: str) -> int:
-        for text in (as_label(label), str(label)):
+        for text in (as_label(label), str(label), f"{as_label(label)}.0"):
             if text in self.labels:
                 return self.labels.index(text)
         raise ValueError(

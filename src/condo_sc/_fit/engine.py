@@ -33,6 +33,7 @@ class Request:
     """(cells,) mask."""
     features: pd.Index | None = None
     """Names of the matrix's columns, for messages."""
+    embedding: bool = False
 
     def lay_out(self, options: Options, n_features: int) -> Design:
         comparison = self.batches, self.confounders, self.source, self.target
