@@ -109,7 +109,8 @@ def _add_rows(
     for cell in range(len(out)):
         point = out[cell]
         for stored in range(starts[cell], starts[cell + 1]):
-            if (row := place[genes[stored]]) >= 0:
+            row = place[genes[stored]]
+            if row >= 0:
                 value, loading = data[stored], loadings[row]
                 for axis in range(len(point)):
                     point[axis] += value * loading[axis]
