@@ -1,25 +1,25 @@
 """Count the false discoveries that follow a batch correction, on simulated data.
 
-    python benchmarks/differential_expression.py
+    python benchmarks/differential_expression.py [--data FOLDER]
 
 Two batches hold cases and controls in equal or in opposite proportions. Under the null no gene differs between the
-groups, so every call is false. The test with batch in the model is the recipe of docs/differential-expression.md, read
-from that page.
+groups, so every call is false. With a folder that holds onek1k.h5ad and kang_full.h5ad, it also tests real donors.
 """
 
 import argparse
-import re
+import warnings
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
+import scanpy as sc
+from anndata import AnnData, read_h5ad
 from scipy import stats
 
 import condo_sc as cs
 
-PAGE = Path(__file__).parents[1] / "docs" / "differential-expression.md"
 FDR = 0.05
 # name: samples in each batch, share of cases in the first (and of controls in the second), sparse
 DESIGNS = {
@@ -30,10 +30,8 @@ DESIGNS = {
 }
 
 
-def load_recipe() -> Callable[..., pd.DataFrame]:
-    (code,) = (block for block in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.S) if "def " in block)
-    exec(code, namespace := {})
-    return namespace["compare_groups"]
+def compare(adata: AnnData, **options: str | None) -> pd.DataFrame:
+    return cs.tl.differential_expression(adata, "group", "case", "control", **options)
 
 
 def study(n: int, share: float, sparse: bool, n_genes: int, n_changed: int, seed: int) -> AnnData:
@@ -54,7 +52,7 @@ def study(n: int, share: float, sparse: bool, n_genes: int, n_changed: int, seed
 
 def calls(adata: AnnData) -> dict[str, np.ndarray]:
     """The genes that each way of testing calls."""
-    recipe, case = load_recipe(), (adata.obs["group"] == "case").to_numpy()
+    case = (adata.obs["group"] == "case").to_numpy()
     cs.pp.correct(adata, "batch", "group", target="v1", key_added="condo")
     cs.pp.correct(adata, "batch", [], target="v1", key_added="blind")
 
@@ -66,8 +64,8 @@ def calls(adata: AnnData) -> dict[str, np.ndarray]:
         "blind correction, t-test": without_batch(adata.layers["blind"]),
         "corrected, t-test": without_batch(adata.layers["condo"]),
         "corrected, Wilcoxon": without_batch(adata.layers["condo"], stats.mannwhitneyu),
-        "uncorrected, batch in the model": recipe(adata, "group", "case", "control", "batch")["fdr"],
-        "corrected, batch in the model": recipe(adata, "group", "case", "control", "batch", "condo")["fdr"],
+        "uncorrected, batch in the model": compare(adata, batch_key="batch")["fdr"],
+        "corrected, batch in the model": compare(adata, batch_key="batch", layer="condo")["fdr"],
     }
     return {name: np.asarray(values) < FDR for name, values in fdr.items()}
 
@@ -83,10 +81,56 @@ def measure(design: str, n_genes: int, seeds: range) -> pd.DataFrame:
     return table.groupby("test", sort=False).mean()
 
 
+def forms(counts: AnnData) -> dict[str, AnnData]:
+    logs = counts.copy()
+    sc.pp.normalize_total(logs, target_sum=1e4)
+    sc.pp.log1p(logs)
+    return {"counts": counts, "logs": logs}
+
+
+def random_splits(folder: Path, seeds: range) -> pd.DataFrame:
+    """Calls between two random sets of donors, all of which are false."""
+    rows = []
+    for form, adata in forms(read_h5ad(folder / "onek1k.h5ad")).items():
+        for n, seed in product((20, 4, 2), seeds):
+            donors = np.random.default_rng(seed).permutation(list(adata.obs["donor"].unique()))
+            sides = [adata.obs["donor"].isin(part) for part in (donors[:n], donors[-n:])]
+            adata.obs["group"] = np.select(sides, ["case", "control"], "")
+            pooled, cells = compare(adata, sample_key="donor"), compare(adata)
+            small = (pooled["p"].dropna() < 0.05).mean()
+            rows.append((form, n, pooled["p"].count(), (pooled["fdr"] < FDR).sum(), small, (cells["fdr"] < FDR).sum()))
+    columns = ["values", "donors a side", "tested", "calls", "share of p < 0.05", "calls without pooling"]
+    return pd.DataFrame(rows, columns=columns).groupby(columns[:2]).mean()
+
+
+def two_against_two(folder: Path) -> pd.DataFrame:
+    """Monocytes with interferon from two donors, against those without from two others."""
+    adata = read_h5ad(folder / "kang_full.h5ad")
+    adata = adata[adata.obs["cell_type"] == "CD14+ Monocytes"].copy()
+    adata.obs["group"] = np.where(adata.obs["batch"] == "STIM", "case", "control")
+    donors, case, rows = sorted(adata.obs["donor"].unique()), adata.obs["group"] == "case", []
+    for form, whole in forms(adata).items():
+        everyone = compare(whole, sample_key="donor")
+        strong = (everyone["fdr"] < FDR) & (everyone["logfoldchange"].abs() > 2)
+        for pairs in np.reshape(donors + donors[2:] + donors[:2], (4, 2, 2)):
+            few = whole[np.where(case, adata.obs["donor"].isin(pairs[0]), adata.obs["donor"].isin(pairs[1]))]
+            result = compare(few, sample_key="donor")
+            called = result["fdr"] < FDR
+            agree = (result["t"] * everyone["t"] > 0)[called].mean()
+            rows.append((form, strong.sum(), called.sum(), called[strong].mean(), agree))
+    columns = ["values", "strong in all donors", "calls", "share of strong found", "share with the same sign"]
+    return pd.DataFrame(rows, columns=columns).groupby("values").mean()
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--genes", type=int, default=2000)
     parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--data", type=Path, metavar="FOLDER")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)  # They warn against just what is measured here.
     results = {design: measure(design, arguments.genes, range(arguments.seeds)) for design in DESIGNS}
     print(pd.concat(results).round(2).to_string())
+    if arguments.data:
+        print(random_splits(arguments.data, range(arguments.seeds)).round(3).to_string())
+        print(two_against_two(arguments.data).round(3).to_string())

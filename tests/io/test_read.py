@@ -34,6 +34,13 @@ SAVED_AS = {
     "empty columns": lambda text: text.replace("\n", ",,\n"),
     "comma after each row": lambda text: text.replace("\n", ",\n").replace(",\n", "\n", 1),
     "no last newline": lambda text: text[:-1],
+    "title": lambda text: "Bladder study\n" + text,
+    "titles from Excel": lambda text: "Bladder study,,\n,,\nrun 2,,\n" + text,
+    "Excel's separator line": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "comments": lambda text: "# made by a, b, c, d, e and f\n" + text + "# end\n",
+    "header after #": lambda text: "# from biom\n#" + text,
+    "spaces": lambda text: text.replace(",", " "),
+    "row numbers": lambda text: "".join(f"{i or ''},{line}" for i, line in enumerate(text.splitlines(True))),
     "minus sign": lambda text: text.replace("-7", "\N{MINUS SIGN}7"),
 }
 
@@ -59,10 +66,8 @@ def test_gzip(read):
     ("save", "option", "value"),
     [
         (european, "decimal", ","),
-        (lambda text: "Bladder study\n" + text, "skip_rows", 1),
-        (lambda text: "Bladder study,,\n,,\nrun 2,,\n" + text, "skip_rows", 3),
-        (lambda text: "sep=;\n" + text.replace(",", ";"), "skip_rows", 1),
-        (lambda text: text.replace(",", " "), "sep", " "),
+        (lambda text: "a,title,that,has,many,commas\n" + text, "skip_rows", 1),
+        (lambda text: text.replace(",", "|"), "sep", "|"),
         (lambda text: ("é" + text).encode("cp1252"), "encoding", "cp1252"),
         (lambda text: text.encode("utf-16-le"), "encoding", "utf-16-le"),
     ],
@@ -125,8 +130,8 @@ def test_samples_without_values_are_named_and_left_out(read):
         (TABLE, SHEET.replace("001", "1"), "'001' and '1' may be one sample"),
         (TABLE.replace(",c", ",b"), SHEET, "table.csv' repeats the samples 'b'"),
         (TABLE, SHEET + "b,02,3\n", "sheet.csv' repeats the samples 'b'"),
-        (TABLE, "id,batch\nx,1\ny,2\n", "No sample in the first column"),
-        (TABLE, ",id,batch\n0,b,1\n1,c,1\n2,001,2\n", "sample names in 'id'. Make that its first column"),
+        (TABLE, "id,batch\nx,1\ny,2\n", "No column of .* names the samples"),
+        (TABLE, "x,a,b\n1,b,c\n2,c,001\n3,001,b\n", "Columns 'a' and 'b' .* different orders"),
         (TABLE + "g,1,2\n", SHEET, "Line 5 .* has 3 cells"),
         (TABLE + "g,1,2,3,4\n", SHEET, "Line 5 .* has 5 cells"),
         (TABLE + ",1,2,3\n", SHEET, "Line 5 .* no name"),
@@ -152,6 +157,6 @@ def test_bad_options_are_named(read, options):
         read(**options)
 
 
-def test_a_workbook_is_named_as_such(read):
+def test_a_damaged_workbook_is_named_as_such(read):
     with pytest.raises(ValueError, match="workbook"):
         read(suffix=".xlsx")

@@ -34,7 +34,7 @@ def test_numbers_can_be_declared_labels(read):
     [["31", "unknown", "50"], ["31", ">89", "50"], ["31", "?", "?"], ["3", '"1,5"', '"2,5"'], ["1", "inf", "2"]],
 )
 def test_numbers_never_turn_into_labels_unasked(read, cells):
-    with pytest.raises(ValueError, match=r"Line 3 .* column 'x'.*--categorical 'x' \(categorical=\['x'\]"):
+    with pytest.raises(ValueError, match=r"Line 3 .* column 'x'.*categorical='x'"):
         read(sheet=sheet(*cells))
     for options in ({"categorical": ["x"]}, {"used_columns": ["batch"]}):
         assert list(read(sheet=sheet(*cells), **options).obs["x"]) == [cell.strip('"') for cell in cells]
@@ -42,8 +42,28 @@ def test_numbers_never_turn_into_labels_unasked(read, cells):
 
 @pytest.mark.parametrize("option", ["categorical", "used_columns"])
 def test_an_unknown_column_lists_the_real_ones(read, option):
-    with pytest.raises(KeyError, match=r"no column 'Batch'.* 'batch', 'age'"):
-        read(**{option: "Batch"})
+    with pytest.raises(KeyError, match=r"no column 'run'.* 'batch', 'age'"):
+        read(**{option: "run"})
+
+
+@pytest.mark.parametrize("option", ["categorical", "used_columns"])
+def test_a_column_may_be_asked_for_in_other_capitals(read, option):
+    assert list(read(**{option: "Batch"}).obs["Batch"]) == ["01", "01", "02"]
+
+
+LANES = "lane,id,batch\n1,001,x\n2,001,x\n1,b,y\n1,c,y\n2,c,y\n"
+
+
+def test_rows_for_lanes_are_merged(read):
+    assert read(sheet=LANES, used_columns="batch").obs.to_dict("list") == {"batch": ["x", "y", "y"]}
+    with pytest.warns(UserWarning, match="'001', 'c', in rows that differ in 'lane'"):
+        assert list(read(sheet=LANES).obs) == ["batch"]
+
+
+@pytest.mark.parametrize("other", ["z", ""])
+def test_lanes_must_agree_in_what_is_used(read, other):
+    with pytest.raises(ValueError, match="repeats the samples 'b', in rows that differ in 'batch'"):
+        read(sheet=f"{LANES}2,b,{other}\n", categorical="batch")
 
 
 @pytest.mark.parametrize("twin", ["cancer", "Cancer.", "\uff23ancer"])

@@ -70,7 +70,7 @@ def test_pandas_reads_a_layer_of_any_anndata(tmp_path, container, name, sep):
 def test_refusals_write_nothing(tmp_path):
     adata = cs.datasets.simulate(12, 7)
     with pytest.raises(ValueError, match=r"End the name in \.csv"):
-        cs.io.write_table(adata, tmp_path / "out.xlsx")
+        cs.io.write_table(adata, tmp_path / "out.xls")
     with pytest.raises(KeyError, match="layers are: 'truth'"):
         cs.io.write_table(adata, tmp_path / "out.csv", layer="corrected")
     with pytest.raises(ValueError, match="no values"):

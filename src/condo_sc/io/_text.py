@@ -7,11 +7,15 @@ import pandas as pd
 
 # Narrower than pandas' list, where "None" and "null" would swallow a treatment and a genotype.
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan"]
+NO_VALUE = [*MISSING, "null", "NULL"]  # Among numbers, as GEO writes it.
+# 01 is a label, and so is a barcode with more digits than a float holds.
+CODE = r"0\d+|\d{16,}"
 
-# A name that already has the guarding apostrophe gets one more, so that reading undoes writing exactly.
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
+# A name that already has the guarding apostrophe gets one more, so that reading undoes writing exactly. Signs
+# and digits alone, as in a strand, are nothing to run.
+_FORMULA = re.compile(r"'*\s*(?![+\-;]+$|-[\d.,;]+$)[=+\-@]")
 _DOTTED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
-_ANY_NUMBER = re.compile(r"[+-]?(\d+|\d{1,3}([.,'\u2019\s]\d{3})+)([.,]\d+)?([eE][+-]?\d+)?")
+_ANY_NUMBER = re.compile(r"[+\-\u2212]?(\d+|(?=[.,]\d)|\d{1,3}([.,'\u2019\s]\d{3})+)([.,]\d+)?([eE][+-]?\d+)?")
 
 
 def guard_formula(name: str) -> str:
@@ -48,10 +52,3 @@ def possible_thousands(cells: Iterable[str]) -> str | None:
                 return None
             example = example or cell
     return example
-
-
-def listing(names: Iterable[str], limit: int = 10) -> str:
-    """The first few names, quoted, for a message."""
-    names = list(names)
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(map(repr, names[:limit])) + rest

@@ -1,0 +1,15 @@
+"""What limma and edgeR give on the bundled arrays and on simulated counts, from scripts/make_oracles.py."""
+
+from pathlib import Path
+
+import anndata
+import pandas as pd
+
+
+def table(name, prefix=""):
+    frame = pd.read_csv(Path(__file__).with_name(f"{name}.csv"), index_col=0)
+    return frame.filter(regex=f"^{prefix}").rename(columns=lambda column: column.removeprefix(prefix))
+
+
+def counts():
+    return anndata.AnnData(table("counts").T, obs=table("counts_sheet"))
