@@ -79,7 +79,7 @@ def test_the_option_that_the_message_names_reads_the_file(read, file, save, opti
         files, options, option = {"sheet": save(SHEET)}, {}, f"samples_{option}"
     with pytest.raises(ValueError, match=f"{file}.csv") as raised:
         read(**files)
-    assert f"--{option.replace('_', '-')} {value!r} ({option}={value!r} in Python)" in str(raised.value)
+    assert f"{option}={value!r}" in str(raised.value)
     assert_is_the_study(read(**files, **options, **{option: value}))
 
 

@@ -6,8 +6,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from .._report import listing, warn
-from ._file import option
+from .._utils.messages import listing, option, warn
 from ._match import Family, fits
 from ._table import Table
 from ._text import CODE, NO_VALUE, resembles_number, to_numbers

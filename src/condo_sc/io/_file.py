@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from .._report import listing, warn
+from .._utils.messages import listing, option, warn
 
 _GEO_MARKER = re.compile(r'"?!\w+_table_(begin|end)\b')
 _GCT_VERSION = re.compile(r"#1\.[23]\s*$")
@@ -32,10 +32,6 @@ class Format:
 
     def option(self, name: str, value: str | int) -> str:
         return option(self.prefix + name, value)
-
-
-def option(name: str, value: Any) -> str:
-    return f"--{name.replace('_', '-')} {value!r} ({name}={value!r} in Python)"
 
 
 def is_workbook(path: Path) -> bool:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from .._report import listing, warn
-from ._file import option
+from .._utils.messages import listing, option, warn
 from ._match import Family, families, near_miss, split_pattern
 from ._table import Table
 from ._text import MISSING, resembles_number

@@ -11,8 +11,8 @@ import pandas as pd
 from anndata import AnnData
 from scipy.sparse import issparse
 
-from .._atomic import atomic_path
-from .._report import listing
+from .._utils.atomic import atomic_path
+from .._utils.messages import listing
 from ._table import check_marks
 from ._text import guard_formula
 
