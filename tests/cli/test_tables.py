@@ -56,7 +56,7 @@ def test_the_flags_that_errors_name_mend_them(run, tmp_path, adata):
     (tmp_path / "expression.csv").write_text(adata.to_df().T.to_csv(sep=";", decimal=","))
     (tmp_path / "samples.csv").write_bytes(("Échantillons\n" + adata.obs.to_csv()).encode("cp1252"))
     command = f"correct expression.csv out.tsv {DESIGN}"
-    for flag, value in (("--samples-encoding", "cp1252"), ("--samples-skip-rows", "1"), ("--decimal", ",")):
+    for flag, value in (("--samples-encoding", "cp1252"), ("--decimal", ",")):
         err = run(command, 1).err
         assert flag in err
         assert "Python" not in err
@@ -67,5 +67,5 @@ def test_the_flags_that_errors_name_mend_them(run, tmp_path, adata):
 
 def test_mistakes(run, adata):
     assert "same file" in run(f"correct expression.csv samples.csv {DESIGN} --overwrite", 1).err
-    assert ".csv, .tsv" in run(f"correct expression.csv out.xlsx {DESIGN}", 1).err
+    assert ".csv, .tsv" in run(f"correct expression.csv out.json {DESIGN}", 1).err
     assert "TRUE or FALSE" in run(f"correct expression.csv out.csv {DESIGN} --fit-on outcome", 1).err

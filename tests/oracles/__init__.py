@@ -12,4 +12,5 @@ def table(name, prefix=""):
 
 
 def counts():
-    return anndata.AnnData(table("counts").T, obs=table("counts_sheet"))
+    values = table("counts").T
+    return anndata.AnnData(values.to_numpy(copy=True), obs=table("counts_sheet"), var=values.T[[]])

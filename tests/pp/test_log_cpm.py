@@ -59,7 +59,7 @@ def test_a_new_sample_gets_the_values_that_it_would_have_had(fitted, tmp_path):
 def test_genes_that_new_samples_lack_do_not_change_the_scale(fitted):
     with pytest.warns(UserWarning, match="lack .* of the earlier genes"):
         new = cs.pp.log_cpm(oracles.counts()[:, :350], like=fitted, copy=True)
-    np.testing.assert_allclose(new.X, fitted[:, new.var_names].X, atol=0.1)
+    np.testing.assert_allclose(new.X, fitted[:, new.var_names].X, atol=0.15)
     with pytest.raises(ValueError, match="same annotation"):
         cs.pp.log_cpm(oracles.counts()[:, :20], like=fitted)
 

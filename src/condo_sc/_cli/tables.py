@@ -1,32 +1,99 @@
-"""An expression table with its sample sheet, which the command holds in memory."""
+"""An expression table with its sample sheet, or any bulk study that is to be logged: the command holds it in memory."""
 
+import re
 import warnings
 from argparse import Namespace
 from pathlib import Path
 
+import anndata
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from .._correction.correction import Correction
+from .._matrix import wrap
 from .._utils.atomic import atomic_path
-from .._utils.messages import listing, warn
+from .._utils.messages import flag, listing, warn
 from ..io import read_table, write_table
+from ..io._write import LAYOUT_KEY
+from ..pp._log_cpm import LARGEST_LOG, NORMALISATION_KEY, log_cpm, normalisation_of
 from .flags.tables import TABLE_OPTIONS
 from .paths import is_table, names_zarr
 
 _FLAGS = {"true": True, "t": True, "yes": True, "1": True, "false": False, "f": False, "no": False, "0": False}
+_LOGS = ("log_cpm", "log_intensities")
 
 
 def wanted(args: Namespace) -> bool:
     """Whether the input is read whole, by :func:`read`."""
-    return args.samples is not None
+    return args.samples is not None or is_table(args.input) or _log_asked(args) is not None
 
 
 def read(args: Namespace, labels: list[str], used: list[str], correction: Correction | None = None) -> AnnData:
     """`used` are all the columns that the command needs, and `labels` those among them that hold groups."""
-    given = {name: getattr(args, name) for name in TABLE_OPTIONS if getattr(args, name) is not None}
-    return read_table(args.input, args.samples, categorical=labels, used_columns=used, **given)
+    if args.min_count is not None and (correction is not None or not args.log_cpm):
+        raise ValueError("--min-count is for --log-cpm, and new samples get the genes of the fit. Leave it out.")
+    if args.samples is None and not is_table(args.input):
+        adata = (anndata.read_zarr if args.input.is_dir() else anndata.read_h5ad)(args.input)
+    else:
+        given = {name: getattr(args, name) for name in TABLE_OPTIONS if getattr(args, name) is not None}
+        genes = () if correction is None else correction.genes
+        adata = read_table(args.input, args.samples, categorical=labels, used_columns=used, genes=genes, **given)
+        _drop_decimal_zeros(adata, labels, args, correction)
+        layout = adata.uns[LAYOUT_KEY]
+        if args.samples is None:
+            _say(args, f"Samples: {listing(adata.obs_names)}.")
+        if len(layout["annotation"]):
+            _say(args, f"Annotation: {listing(layout['annotation'])}.")
+    _take_logs(adata, args, correction)
+    return adata
+
+
+def _say(args: Namespace, line: str) -> None:
+    if not args.quiet:
+        print(line)
+
+
+def _drop_decimal_zeros(adata: AnnData, labels: list[str], args: Namespace, correction: Correction | None) -> None:
+    """pandas writes batch 1 as 1.0 once a value is missing. That spelling stays only if it is the one in use."""
+    named = {*(correction.sources if correction else ()), correction.target if correction else None}
+    for option in ("target", "source", "group", "reference"):
+        named.update(np.ravel(getattr(args, option, None)))
+    for name in labels:
+        spelled = list(adata.obs[name].cat.categories)
+        plain = [re.sub(r"^(-?\d+)\.0+$", r"\1", label) for label in spelled]
+        if len(set(plain)) == len(plain) and not named & (set(spelled) - set(plain)):
+            adata.obs[name] = adata.obs[name].cat.rename_categories(plain)
+
+
+def _log_asked(args: Namespace) -> str | None:
+    return next((method for method in _LOGS if getattr(args, method, False)), None)
+
+
+def _take_logs(adata: AnnData, args: Namespace, correction: Correction | None) -> None:
+    method, fitted = _log_asked(args), normalisation_of(correction).get("method") if correction else None
+    if method is None and (fitted is None or not np.nanmax(adata.X) > LARGEST_LOG):
+        return
+    if fitted and method not in (None, fitted):
+        raise ValueError(f"The correction was fitted with {flag(fitted)}. Pass that, not {flag(str(method))}.")
+    method = str(method or fitted)
+    if args.layer is not None or getattr(args, "obsm", None) is not None:
+        raise ValueError(f"{flag(method)} reads and replaces X, so it does not go with --layer or --obsm.")
+    if correction is not None and fitted is None:
+        warn(f"The correction was not fitted with {flag(method)}. Check that its data were on the same scale.")
+    n_genes, suffix = adata.n_vars, ", as in the fit." if fitted else "."
+    if method == "log_cpm":
+        given = {} if args.min_count is None else {"min_count": args.min_count}
+        log_cpm(adata, like=correction if fitted else None, **given)
+        _say(args, f"Kept {adata.n_vars:,} of {n_genes:,} genes, and took log2 counts per million{suffix}")
+        return
+    values = wrap(adata.X, 1).rows(np.arange(adata.n_obs))
+    if (values < 0).any():
+        raise ValueError("Intensities cannot be negative. If these are logged already, leave out --log-intensities.")
+    if not (values > LARGEST_LOG).any():
+        warn(f"No value is above {LARGEST_LOG}. If they are logged already, leave out --log-intensities.")
+    adata.X = np.log2(np.where(values == 0, np.nan, values))
+    adata.uns[NORMALISATION_KEY] = {"method": method}
+    _say(args, f"Took log2, with {(values == 0).sum():,} zeros as missing values{suffix}")
 
 
 def flags(adata: AnnData, name: str) -> np.ndarray:
@@ -50,13 +117,15 @@ def write(adata: AnnData, path: Path, layer: str | None) -> None:
 
 def _rename_unstorable(adata: AnnData) -> None:
     """Columns are stored under their names, which must therefore be fit for a path."""
-    renamed: dict[str, str] = {}
-    for name in adata.obs.columns:
+    taken, renamed = [*adata.obs.columns, *adata.var.columns], dict[str, str]()
+    for name in dict.fromkeys(taken):
         if "/" in name or name in ("", ".", "..", "_index"):
             stored = name.replace("/", "_") if "/" in name else f"{name}_"
-            while stored in adata.obs.columns or stored in renamed.values():
+            while stored in taken or stored in renamed.values():
                 stored += "_"
             renamed[name] = stored
     if renamed:
         warn(f"AnnData files cannot hold the columns {listing(renamed)}, so they became {listing(renamed.values())}.")
-        adata.obs = pd.DataFrame(adata.obs).rename(columns=renamed)
+        adata.obs, adata.var = adata.obs.rename(columns=renamed), adata.var.rename(columns=renamed)
+        layout = adata.uns[LAYOUT_KEY]
+        layout["annotation"] = [renamed.get(name, name) for name in layout["annotation"]]
