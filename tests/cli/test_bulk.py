@@ -69,7 +69,9 @@ def test_a_batch_that_pandas_wrote_as_a_float(run, tmp_path, counts, target):
 @pytest.mark.parametrize("files", ["counts.h5ad out.csv", "counts.tsv out.xlsx --samples sheet.csv"])
 def test_the_list_of_genes(run, tmp_path, counts, files):
     out = run(f"test {files} {TEST} --covariate-keys age").out
-    expected = cs.tl.differential_expression(counts, "group", "case", "control", batch_key="batch", covariate_keys="age")
+    expected = cs.tl.differential_expression(
+        counts, "group", "case", "control", batch_key="batch", covariate_keys="age"
+    )
     found = (pd.read_excel if "xlsx" in files else pd.read_csv)(tmp_path / files.split()[1], index_col="gene")
     pd.testing.assert_frame_equal(found[expected.columns], expected.sort_values("p"))
     assert f"{((expected['fdr'] < 0.05) & (expected['t'] > 0)).sum()} are up" in out

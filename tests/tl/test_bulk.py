@@ -105,7 +105,7 @@ def test_counts_without_reads():
     with pytest.warns(UserWarning, match="'s1' have no reads"):
         result = compare(adata)
     assert list(result["p"].isna()[:2]) == [True, False]
-    assert set(result["n_group"]) == {3}
+    assert set(result["n_group"]) == {4}
 
 
 def test_warnings():

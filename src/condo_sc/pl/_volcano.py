@@ -1,0 +1,82 @@
+"""Fold changes against p-values."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+
+from .._design.batches import as_list
+from .._utils.messages import listing
+from ._parameters import _name_points
+from ._style import AS_TYPED, dot_size, legend, legend_inches, panels
+
+_COLUMNS = ["logfoldchange", "p", "fdr"]
+_COLORS = to_rgba_array(["#b2182b", "#2166ac", "0.7"])
+
+
+def volcano(
+    result: pd.DataFrame,
+    *,
+    fdr: float = 0.05,
+    genes: str | Sequence[str] | None = None,
+    n_labels: int = 10,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each tested gene's p-value against its fold change, and colour the significant ones.
+
+    Parameters
+    ----------
+    result
+        From :func:`condo_sc.tl.differential_expression`; after a test with `by`, the rows of one level. Its index
+        names the points.
+    fdr
+        The false discovery rate below which a gene is significant.
+    genes
+        Genes to name, in place of the most significant.
+    n_labels
+        How many significant genes to name, taken in turn from the two sides.
+    ax
+        Where to draw; by default a new figure.
+
+    Returns
+    -------
+    Axes
+    """
+    if not isinstance(result, pd.DataFrame) or not set(_COLUMNS) <= set(result.columns):
+        raise TypeError(f"result must be the table from cs.tl.differential_expression, with {listing(_COLUMNS)}.")
+    if not (isinstance(fdr, Real) and 0 < fdr <= 1 and isinstance(n_labels, Integral) and n_labels >= 0):
+        raise ValueError(f"fdr must lie between 0 and 1 and n_labels be 0 or more, not {fdr!r} and {n_labels!r}.")
+    by = result.attrs.get("by")
+    levels = result[by].unique() if by in result else []
+    if len(levels) > 1:
+        raise ValueError(f"Draw one test at a time, as in result[result[{by!r}] == {levels[0]!r}].")
+    table = result[_COLUMNS].dropna().sort_values("p", kind="stable")
+    if unknown := [gene for gene in as_list(() if genes is None else genes) if gene not in table.index]:
+        raise KeyError(
+            f"The genes {listing(unknown)} were not tested. Those that were begin {listing(table.index[:3])}."
+        )
+    x, p = table["logfoldchange"].to_numpy(), table["p"].to_numpy()
+    y = -np.log10(np.maximum(p, np.finfo(float).tiny))
+    side = np.where(table["fdr"] < fdr, x < 0, 2)
+    labels = [f"{name} ({(side == i).sum():,})" for i, name in enumerate(("up", "down", "not significant"))]
+
+    ax = panels(ax, (1, 1), (5.2 + legend_inches(labels), 4.4)).item()
+    ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
+    ax.scatter(x[::-1], y[::-1], max(dot_size(len(x)), 6), _COLORS[side[::-1]], alpha=0.7, lw=0, rasterized=True)
+    reach = 1.1 * np.abs(x).max(initial=0.1)
+    ax.set(xlim=(-reach, reach), ylim=(0, 1.08 * y.max(initial=1)), xlabel="log2 fold change", ylabel="-log10 p")
+    if "group" in result.attrs:
+        where = f" in {levels[0]}" if len(levels) else ""
+        ax.set_title(f"{result.attrs['group']} against {result.attrs['reference']}{where}", fontsize=10, **AS_TYPED)
+    legend(ax, f"FDR < {fdr:g}", labels, _COLORS)
+
+    if genes is None:
+        turn = pd.Series(side).groupby(side).cumcount()[side < 2]
+        named = turn.sort_values(kind="stable").index[:n_labels].to_numpy()
+    else:
+        named = np.flatnonzero(table.index.isin(as_list(genes)))
+    _name_points(ax, np.column_stack([x, y])[named], list(map(str, table.index[named])))
+    return ax
