@@ -1,0 +1,1 @@
+"""A map for each cell state, pulled towards the one that the states share."""

@@ -1,0 +1,148 @@
+"""Learning to tell a source's states from expression alone.
+
+A cell's products with the states' centres are its coordinates, and linear discriminants on those give its odds. Each
+cell is measured as if it had been left out of its own centre, so that the odds and distances hold for new cells too.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._matrix.memory import InMemory
+from ..._matrix.operation import Assignment, Form, Operation
+from ..._matrix.recognise import Landmarks, as_rows, distances, project, squared_lengths
+from ..._matrix.threads import run
+from ..method import Study
+from .sides import TINY, Side
+from .states import States
+
+_CELLS_PER_STATE = 1000
+# A gene has half its weight in the odds when its states differ this many times more than chance would have it.
+_HALF_WEIGHT = 4.0
+# A state's distances are pulled towards those of all states by this many cells, and vary by no less than this.
+_PRIOR_CELLS, _LEAST_SPREAD = 5, 0.03
+
+
+class Recognition(NamedTuple):
+    """One source's part of the fields of :class:`.Local` that have these names."""
+
+    centre: np.ndarray
+    discriminant: np.ndarray
+    offset: np.ndarray
+    sharpness: np.ndarray
+    load: np.ndarray
+    usual: np.ndarray
+    spread: np.ndarray
+
+
+class _Frame(NamedTuple):
+    landmarks: Landmarks
+    weight: np.ndarray
+    """(genes,)."""
+    axes: np.ndarray
+    """(genes, states + 1) towards each centre, and last along the mean cell, which stands for depth."""
+
+
+def learn_states(study: Study, states: States, sides: dict[int, Side]) -> dict[int, Recognition]:
+    design, columns = study.design, study.columns
+    frames = {i: _frame(side, columns, study.matrix.shape[1]) for i, side in sides.items()}
+    source, place = np.full((2, len(design.cell_batch)), -1)
+    state = np.where(design.cell_stratum >= 0, states.of_stratum[design.cell_stratum], -1)
+    for batch, own in enumerate(states.own, 1):
+        members = np.flatnonzero(design.cell_batch == batch)
+        for k, cells in enumerate(members[state[members] == one] for one in own):
+            cells = cells[:: -(-len(cells) // _CELLS_PER_STATE)]
+            source[cells], place[cells] = batch - 1, k
+    measured = study.matrix.collect(_Measure(frames), Assignment(source, {"state": place}))
+    results = {}
+    for i, frame in frames.items():
+        own = states.own[i]
+        cells, sizes = np.flatnonzero(source == i), states.sizes[i + 1, own]
+        distance, length, coordinates = measured[cells, 0], measured[cells, 1], measured[cells, 2 : len(own) + 3]
+        discriminant, offset = _discriminants(coordinates, length, place[cells], sizes)
+        centre, _, sharpness, load, *_ = frame.landmarks
+        odds = (frame.axes[columns] @ discriminant).T
+        usual, spread = _usual_distances(distance, place[cells], sizes)
+        results[i] = Recognition(centre[:, columns], odds, offset, sharpness[columns], load[columns], usual, spread)
+    return results
+
+
+def _frame(side: Side, columns: np.ndarray, width: int) -> _Frame:
+    """The frame for a matrix of `width` columns, of which the side has seen some."""
+    values, seen = side.observed, side.seen
+    n_values, n_states = seen.sum(axis=0), (seen > 0).sum(axis=0)
+    overall = (seen * values.average).sum(axis=0) / np.maximum(n_values, 1)
+    centre = np.where(seen > 0, values.average, overall)
+    within = (seen * values.variance).sum(axis=0) / np.maximum(n_values - n_states, 1)
+    between = (seen * (centre - overall) ** 2).sum(axis=0) / np.maximum(n_states - 1, 1)
+    # A gene that was silent in these cells will not be in all, so each is allowed a typical gene's variance besides.
+    typical = np.average(within, weights=within + TINY) or np.average(between, weights=between + TINY) or 1.0
+    precision = (n_values > 0) / (within + typical / 2)
+    weight = precision * between / (between + _HALF_WEIGHT * (within + typical / 20))
+
+    def widen(array: np.ndarray) -> np.ndarray:
+        result = np.zeros((*array.shape[:-1], width))
+        result[..., columns] = array
+        return result
+
+    landmarks = Landmarks.of(widen(centre), widen(np.sqrt(precision)), widen((within * precision) ** 2))
+    axes = np.vstack([landmarks.centre - landmarks.middle, landmarks.middle]) * widen(weight)
+    return _Frame(landmarks, widen(weight), np.ascontiguousarray(axes.T))
+
+
+@dataclass(frozen=True)
+class _Measure(Operation):
+    """Each cell's distance from its own state, its squared length, and its coordinates."""
+
+    frames: dict[int, _Frame]
+
+    def result(self, given: Form) -> Form:
+        return Form(2 + max(frame.axes.shape[1] for frame in self.frames.values()), np.dtype(float), False)
+
+    def apply(self, block: InMemory, cells: Assignment) -> Any:
+        result = np.zeros((block.shape[0], self.result(block.form).width))
+
+        def measure(source: int) -> None:
+            own, (landmarks, weight, axes) = np.flatnonzero(cells.source == source), self.frames[source]
+            for part in np.array_split(own, len(own) // _CELLS_PER_STATE + 1):
+                matrix, rows = as_rows(values[part]), np.arange(len(part))
+                result[part, 0] = distances(matrix, rows, cells.technical["state"][part], landmarks)
+                result[part, 1] = squared_lengths(matrix, rows, weight, landmarks.middle) + weight @ landmarks.middle**2
+                coordinates = project(matrix, rows, axes, landmarks.middle) - landmarks.middle @ axes
+                result[part, 2 : 2 + axes.shape[1]] = coordinates
+
+        values = block.values.tocsr() if block.format == "csc" else block.values
+        run(measure, np.unique(cells.source[cells.source >= 0]).tolist(), block.n_jobs, "Learning states")
+        return result
+
+
+def _discriminants(
+    coordinates: np.ndarray, length: np.ndarray, state: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(coordinates, states) weights and (states,) offsets of the log odds."""
+    n_cells, n_states, own = len(state), len(sizes), (np.arange(len(state)), state)
+    coordinates[own] += (coordinates[own] - length) / (sizes[state] - 1)
+    # A new cell's coordinates towards the centres sum to zero, so these must too.
+    coordinates[:, :-1] -= coordinates[:, :-1].mean(axis=1, keepdims=True)
+    members = state == np.arange(n_states)[:, None]
+    means = members @ coordinates / members.sum(axis=1, keepdims=True)
+    residuals = coordinates - means[state]
+    unit = np.sqrt(residuals.var(axis=0) + 1e-6 * means.var(axis=0))
+    unit[unit == 0] = np.inf
+    residuals, means = residuals / unit, means / unit
+    covariance = residuals.T @ residuals / (n_cells - n_states)
+    covariance += np.eye(n_states + 1) * n_states / n_cells  # As if each state had one more cell, of pure noise.
+    mean = means.mean(axis=0)
+    weights = np.linalg.solve(covariance, (means - mean).T)
+    return weights / unit[:, None], np.log(sizes) - np.einsum("kc,ck->k", means + mean, weights) / 2
+
+
+def _usual_distances(distance: np.ndarray, state: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(states,) the mean and deviation of a new cell's distance."""
+    distance, counts = distance + np.log(sizes / (sizes - 1))[state], np.bincount(state)
+    usual = (np.bincount(state, distance) + _PRIOR_CELLS * distance.mean()) / (counts + _PRIOR_CELLS)
+    squares = np.bincount(state, (distance - usual[state]) ** 2)
+    pooled = squares.sum() / (len(state) - len(sizes))
+    variance = (squares + _PRIOR_CELLS * pooled) / (counts - 1 + _PRIOR_CELLS) * (1 + 1 / counts)
+    return usual, np.maximum(np.sqrt(variance), _LEAST_SPREAD)

@@ -1,0 +1,145 @@
+"""How far the shared map leaves each of a source's states from the target, and from the other sources."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import digamma
+
+from .gaps import Gaps, shrink_gaps
+from .sides import TINY, Side, Values
+from .states import Matched
+
+# Noise is judged at the expression that the last estimate implies, since few cells misjudge both at once.
+_ROUNDS = 2
+
+
+class Shared(NamedTuple):
+    """One source's shared map, and the settings that its states keep to."""
+
+    scale: np.ndarray
+    shift: np.ndarray
+    scalable: np.ndarray
+    """(genes,) whether a scale was fitted."""
+    moves_zeros: bool
+    floor: bool
+    signed: bool
+    """Whether the data have negative values."""
+    shrink: bool
+
+    @property
+    def zero(self) -> np.ndarray:
+        """(genes,) what a zero becomes."""
+        return self.moves_zeros * (np.maximum(self.shift, 0) if self.floor else self.shift)
+
+    def average(self, values: Values) -> np.ndarray:
+        """The mean of all values after the map."""
+        return values.mapped(self.scale, self.shift, self.floor).average + (1 - values.rate) * self.zero
+
+    def estimate(self, gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expression: np.ndarray) -> Gaps:
+        if self.shrink:
+            return shrink_gaps(gap, noise, cells, expression)
+        return Gaps(np.where(cells > 0, gap, 0), noise / (cells + TINY))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The arrays are (states, genes)."""
+
+    shared: Shared
+    source: Values
+    target: Values
+    gap: Gaps
+    """What to add to the mean after the shared map."""
+    scale: np.ndarray
+    compared: np.ndarray
+    """Whether the target has a say."""
+    remainder: np.ndarray
+    """The mean of the source's own cells once the gap is closed, less the target's if it has any."""
+    cells: np.ndarray
+    """The number of the source's cells behind that."""
+
+
+def compare(source: Side, target: Side, shared: Shared, matched: Matched | None) -> Comparison:
+    own, theirs = source.observed.average, target.observed.average
+    n_own, n_theirs, goal = source.seen, target.seen, theirs
+    if matched is not None:
+        n_own, n_theirs = np.minimum(n_own, matched.source_cells), np.minimum(n_theirs, matched.target_cells)
+        goal = matched.target + shared.scale * (own - matched.source)
+    compared = (n_own > 0) & (n_theirs > 0)
+    paired = compared.any(axis=1)
+    raw = goal - shared.average(source.observed)
+    share = n_own / (n_own + n_theirs + TINY)
+    theirs = np.where(compared, theirs, goal - raw)
+    gap = Gaps(compared * raw / 2, np.zeros_like(raw))
+
+    def describe() -> tuple[Values, Values]:
+        # What the estimate leaves of the gap is sampling error, most of it on the side with fewer cells.
+        error, n_cells = compared * (raw - gap.mean), n_own + n_theirs
+        return (
+            _describe(source, own, (1 - share) * error / np.maximum(shared.scale, 1), n_cells, shared.signed),
+            _describe(target, theirs, -share * error, n_cells, shared.signed),
+        )
+
+    for _ in range(_ROUNDS if paired.any() else 0):
+        before, aim = describe()
+        after = before.mapped(shared.scale, shared.shift, shared.floor)
+        noise = (1 - share) * after.variance + share * aim.variance
+        parts = raw, noise, share * n_theirs, (after.average + aim.average) / 2
+        gap.mean[paired], gap.variance[paired] = shared.estimate(*(part[paired] for part in parts))
+    before, aim = describe()
+    scale = np.broadcast_to(shared.scale, raw.shape).copy()
+    # Along a continuous confounder, a state's spread also holds the batch's own range of it.
+    if matched is None and paired.any():
+        scale[paired] *= _stretch(source.take(paired), target.take(paired), shared, aim.average[paired])
+    cells = n_own if matched is None else n_own * compared
+    return Comparison(shared, before, aim, gap, scale, compared, gap.mean - raw, cells)
+
+
+def _describe(side: Side, average: np.ndarray, error: np.ndarray, n_cells: np.ndarray, signed: bool) -> Values:
+    if signed:
+        return side.smooth(average + error, signed)
+    average = np.maximum(average + error, average / 2)
+    return side.smooth(average + (average.mean(axis=0) - average) / (n_cells + 1), signed)
+
+
+def _stretch(source: Side, target: Side, shared: Shared, expression: np.ndarray) -> np.ndarray:
+    """The factor on the shared scale that matches the deviations of the non-zero values."""
+    usable = shared.scalable & (source.squares > 0) & (target.squares > 0)
+    dofs = [np.maximum(side.detected - 1, 1) for side in (source, target)]
+    usable &= np.minimum(*dofs) > 1
+    # The log of a sum of squares is too low by a known amount, which is large with few values.
+    own, theirs = (
+        (np.log(np.where(usable, side.squares, 1)) - digamma(dof / 2)) / 2
+        for side, dof in zip((source, target), dofs, strict=True)
+    )
+    # Its noise is taken as twice a Gaussian's, since expression has longer tails.
+    cells = usable / (1 / dofs[0] + 1 / dofs[1])
+    gap = shared.estimate(theirs - own - np.log(shared.scale), np.ones_like(own), cells, expression)
+    return np.exp(shared.scalable * gap.mean)
+
+
+class Consensus:
+    """Where the corrected sources lie in each state, so that they also meet where the target has few cells or none."""
+
+    def __init__(self, comparisons: list[Comparison], own: list[np.ndarray]) -> None:
+        self._states = np.unique(np.concatenate(own))
+        self._total, self._cells = np.zeros((2, len(self._states), comparisons[0].cells.shape[1]))
+        for comparison, states in zip(comparisons, own, strict=True):
+            rows = np.searchsorted(self._states, states)
+            self._total[rows] += comparison.cells * comparison.remainder
+            self._cells[rows] += comparison.cells
+
+    def join(self, comparison: Comparison, states: np.ndarray) -> Comparison:
+        rows, shared, own = np.searchsorted(self._states, states), comparison.shared, comparison.cells
+        everyone = self._cells[rows]
+        others = np.where(own > 0, everyone - own, 0)
+        if not (met := (others > 0.5).any(axis=1)).any():
+            return comparison
+        after = comparison.source.mapped(shared.scale, shared.shift, shared.floor)
+        # A source is part of the consensus, so less of its noise shows in its distance from it.
+        cells = (others > 0.5) * own * everyone / np.maximum(others, 0.5)
+        parts = self._total[rows] / (everyone + TINY) - comparison.remainder, after.variance, cells, after.average
+        mean = comparison.gap.mean.copy()
+        mean[met] += shared.estimate(*(part[met] for part in parts)).mean
+        return replace(comparison, gap=comparison.gap._replace(mean=mean))

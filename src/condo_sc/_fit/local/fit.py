@@ -1,0 +1,113 @@
+"""The local map: the location-scale map of all cells, and then what each state asks beyond it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._maps.base import Status
+from ..._maps.local import Local
+from ..._maps.scale_shift import ScaleShift
+from ..._matrix.threads import run, serial_blas
+from ..._utils.memory import require_memory
+from ..._utils.messages import inform, listing, option, warn
+from ..location_scale.fit import fit_location_scale
+from ..method import Method, Study
+from .classify import Recognition, learn_states
+from .compare import Comparison, Consensus, Shared, compare
+from .solve import solve
+from .states import FEWEST_CELLS, States, find_states, gather, match, name_state
+
+_BYTES_PER_ENTRY = 200
+
+
+def fit_local(study: Study) -> Local:
+    design, n_genes, dtype = study.design, len(study.columns), study.matrix.form.dtype
+    signed = study.summaries[0].moments.negative
+    lifts = study.requested.keep_zeros is None and not signed
+    if lifts:
+        study = replace(study, options=replace(study.options, keep_zeros=True))
+    states = find_states(design)
+    source = np.repeat(np.arange(len(states.own)), [len(own) for own in states.own])
+    require_memory(
+        len(source) * n_genes * _BYTES_PER_ENTRY,
+        f"A local map, for {len(source):,} combinations of batch and state by {n_genes:,} genes,",
+        f"Use a coarser confounder, or select fewer genes with {option('genes')}.",
+    )
+    shared = fit_location_scale(study)
+    if bare := [batch for batch, own in zip(design.batches[1:], states.own, strict=True) if not len(own)]:
+        warn(
+            f"No confounder value has {FEWEST_CELLS} cells in batch {listing(bare)}, so there are no states to tell "
+            f"apart and it gets one map, as with {option('transform_type', 'location-scale')}."
+        )
+    target = study.summaries[0].moments
+    by_state = {
+        name: np.zeros((len(source), n_genes), dtype) for name in ("scale", "shift", "lift", "centre", "discriminant")
+    }
+    result = Local(
+        shared=shared,
+        source=source,
+        names=np.array([name_state(design, states, state) for own in states.own for state in own], dtype=str),
+        ceiling=float(
+            np.finfo(float).max
+            if signed
+            else (target.mean + 4 * np.sqrt(target.m2 / np.maximum(target.nonzero, 1))).max()
+        ),
+        counts_all=n_genes < study.matrix.shape[1],
+        **by_state,
+        **{name: np.zeros(shared.scale.shape, dtype) for name in ("sharpness", "load")},
+        **{name: np.zeros(len(source)) for name in ("offset", "usual", "spread")},
+    )
+    if len(source):
+        with serial_blas():
+            _fill(result, study, states, lifts)
+    if lifts and (n_lifted := int(result.lift.any(axis=0).sum())):
+        inform(f"Zeros are lifted in {n_lifted:,} genes, in the states where the target clearly detects them more.")
+    return result
+
+
+def _fill(result: Local, study: Study, states: States, lifts: bool) -> None:
+    n_jobs, shared = study.options.n_jobs, result.shared
+    sources = np.unique(result.source).tolist()
+    sides = {i: gather(study, states, i + 1, states.own[i]) for i in sources}
+    for i, recognition in learn_states(study, states, sides).items():
+        for name in Recognition._fields:
+            getattr(result, name)[i if name in ("sharpness", "load") else result.source == i] = getattr(
+                recognition, name
+            )
+
+    matched = match(study, states) if study.design.strata.position.size else None
+    corrected = shared.status <= Status.SHIFT_ONLY
+
+    def against_target(i: int) -> Comparison:
+        own = sides[i]._replace(seen=sides[i].seen * corrected[i], detected=sides[i].detected * corrected[i])
+        target = gather(study, states, 0, states.own[i])
+        return compare(own, target, _shared(study, shared, i), matched[i] if matched else None)
+
+    comparisons = dict(zip(sources, run(against_target, sources, n_jobs, "Comparing states"), strict=True))
+    consensus = Consensus(list(comparisons.values()), [states.own[i] for i in sources])
+    # Values of the genes that are not corrected make room for lifted zeros too.
+    n_own = sum(one.moments.nonzero.sum() + one.outside.nonzero.sum() for one in study.summaries)
+    allowance = lifts * study.summaries[0].moments.n_nonzero / max(n_own, 1)
+
+    def finish(i: int) -> None:
+        comparison, rows = consensus.join(comparisons[i], states.own[i]), result.source == i
+        shift, lift = solve(comparison, allowance)
+        result.scale[rows] = corrected[i] * (comparison.scale - shared.scale[i])
+        result.shift[rows], result.lift[rows] = corrected[i] * (shift - shared.shift[i]), corrected[i] * lift
+
+    run(finish, sources, n_jobs, "Solving states")
+
+
+def _shared(study: Study, mapping: ScaleShift, source: int) -> Shared:
+    return Shared(
+        mapping.scale[source],
+        mapping.shift[source],
+        scalable=mapping.status[source] == Status.CORRECTED,
+        moves_zeros=not mapping.keep_zeros,
+        floor=mapping.nonnegative,
+        signed=study.summaries[0].moments.negative,
+        shrink=bool(study.options.shrink),
+    )
+
+
+LOCAL = Method(fit_local, lifts_zeros=True)

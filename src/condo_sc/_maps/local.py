@@ -1,0 +1,144 @@
+"""A scale and a shift for each gene in each cell state, blended for each cell from its own expression."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .._matrix.blend import Source, Tables, blend
+from .._matrix.memory import InMemory
+from .._matrix.operation import Assignment, Form
+from .._matrix.recognise import Classifier, Landmarks
+from .._utils.messages import warn
+from .base import Map, Status
+from .scale_shift import ScaleShift
+
+_BY_STATE_AND_GENE = ("scale", "shift", "lift", "centre", "discriminant")
+_BY_SOURCE_AND_GENE = ("sharpness", "load")
+_BY_STATE = ("offset", "usual", "spread")
+# With under this share of the evidence that told a source's states apart, its cells get the shared map.
+_LEAST_EVIDENCE = 0.25
+
+
+@dataclass(frozen=True)
+class Local(Map):
+    """The states of all sources follow each other along the first axis of the arrays."""
+
+    shared: ScaleShift
+    """The map of a cell that is like none of its source's states. If it moves zeros, so do they."""
+    source: np.ndarray
+    """(states,) ascending."""
+    names: np.ndarray
+    """(states,) text."""
+    scale: np.ndarray
+    shift: np.ndarray
+    """(states, genes) what each adds to the shared map's."""
+    lift: np.ndarray
+    """(states, genes) what a zero becomes."""
+    ceiling: float
+    """The states take no value above this, unless the shared map does."""
+    counts_all: bool
+    """Whether genes that it does not correct add to the number of zeros that a cell may have lifted."""
+    centre: np.ndarray
+    discriminant: np.ndarray
+    """(states, genes); a cell's log odds are its products with these, taken from the mean centre, plus `offset`."""
+    offset: np.ndarray
+    sharpness: np.ndarray
+    load: np.ndarray
+    """(sources, genes), as in :class:`.Landmarks`."""
+    usual: np.ndarray
+    spread: np.ndarray
+    """(states,) mean and deviation of the distance of a state's own cells from its centre."""
+
+    @property
+    def fitted_genes(self) -> np.ndarray:
+        return self.shared.fitted_genes
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        lifted = [(self.lift[states] > 0).any(axis=0) for states in self._states]
+        return {**self.shared.parameters(), "lifted": np.array(lifted)}
+
+    def by_state(self) -> dict[str, np.ndarray]:
+        return {
+            "source": self.source,
+            "state": self.names,
+            "scale": self.shared.scale[self.source] + self.scale,
+            "shift": self.shared.shift[self.source] + self.shift,
+            "lift": self.lift,
+        }
+
+    def is_sound(self, n_sources: int, n_genes: int) -> bool:
+        n_states = self.source.size
+        shapes = dict.fromkeys(_BY_STATE_AND_GENE, (n_states, n_genes)) | dict.fromkeys(_BY_STATE, (n_states,))
+        shapes |= dict.fromkeys(_BY_SOURCE_AND_GENE, (n_sources, n_genes))
+        arrays = {name: getattr(self, name) for name in shapes}
+        return bool(
+            self.shared.is_sound(n_sources, n_genes)
+            and all(array.shape == shapes[name] and np.isfinite(array).all() for name, array in arrays.items())
+            and self.source.shape == self.names.shape == (n_states,)
+            and (np.diff(self.source, prepend=0, append=n_sources - 1) >= 0).all()
+        )
+
+    def reindex(self, genes: np.ndarray) -> "Local":
+        arrays: dict[str, Any] = {
+            name: np.where(genes >= 0, getattr(self, name).take(genes, axis=1), 0)
+            for name in _BY_STATE_AND_GENE + _BY_SOURCE_AND_GENE
+        }
+        result = replace(self, shared=self.shared.reindex(genes), spread=self.spread.copy(), **arrays)
+        if len(np.unique(genes[genes >= 0])) == self.scale.shape[1]:
+            return result
+        kept = np.ones(len(self.source), bool)
+        for source, states in enumerate(self._states):
+            share = result._evidence(source) / self._evidence(source)
+            if share.min() < _LEAST_EVIDENCE:
+                kept[states] = False
+            else:
+                # The genes that remain stand in for the others, and distances are less sure.
+                result.discriminant[states] /= share[0]
+                result.spread[states] = np.hypot(self.spread[states], np.log(share[1]) / 8)
+        if kept.all():
+            return result
+        warn(
+            "The data lack most of the genes by which the correction tells cell states apart, so those cells get the "
+            "map that all states share, and no zero is lifted. Apply the correction before selecting genes."
+        )
+        arrays = {name: getattr(result, name)[kept] for name in ("source", "names", *_BY_STATE_AND_GENE, *_BY_STATE)}
+        return replace(result, **arrays)
+
+    def _evidence(self, source: int) -> np.ndarray:
+        """How much the genes say of which state a cell is in, and of whether it is in any."""
+        states = self._states[source]
+        centre = self.centre[states].astype(float)
+        if not len(centre):
+            return np.ones(2)
+        between = np.sum(self.discriminant[states] * (centre - centre.mean(axis=0)))
+        return np.maximum([between, self.load[source].sum()], 1e-100)
+
+    def result(self, given: Form) -> Form:
+        return self.shared.result(given)
+
+    def apply(self, block: InMemory, cells: Assignment) -> Any:
+        return blend(block, cells.source, self._sources, move_zeros=not self.shared.keep_zeros)
+
+    @cached_property
+    def _states(self) -> list[slice]:
+        """Where each source's states are."""
+        return [slice(*edges) for edges in pairwise(np.searchsorted(self.source, range(len(self.load) + 1)))]
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        sources: list[Source] = []
+        for source, states in enumerate(self._states):
+            counted = self.counts_all | (self.shared.status[source] != Status.SKIPPED)
+            change = np.stack([self.scale[states], self.shift[states]], axis=-1)
+            tables = Tables.of(self.shared._table[source], change, float(self.ceiling), self.lift[states], counted)
+            sources.append((self._classifier(source, states) if len(change) else None, tables))
+        return sources
+
+    def _classifier(self, source: int, states: slice) -> Classifier:
+        landmarks = Landmarks.of(self.centre[states], self.sharpness[source], self.load[source])
+        axes = np.ascontiguousarray(self.discriminant[states].T)
+        offset = self.offset[states] - landmarks.middle @ axes
+        return Classifier(landmarks, axes, offset, self.usual[states], self.spread[states])

@@ -1,0 +1,163 @@
+"""Kernels that compare cells, as rows of a CSR matrix, with the states of their batch.
+
+A NaN counts as the states' mean in a score, and not at all in a distance.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from .threads import kernel, lean_kernel
+
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The data, indices and indptr of a CSR matrix."""
+
+# Between these numbers of standard deviations above a state's usual distance, a cell passes to the shared map.
+ALIKE, UNLIKE = 3.0, 4.0
+# A state with under this share of the likeliest one's probability gets no weight, which keeps the blend short.
+_FAINT = 0.01
+# No gene counts as more tolerances away than this, or the sum over a cell's zeros would drown the rest in rounding.
+_FARTHEST = 100.0
+
+
+class Landmarks(NamedTuple):
+    """Where one batch's states lie."""
+
+    centre: np.ndarray
+    """(states, genes)."""
+    middle: np.ndarray
+    """(genes,) the mean of the centres."""
+    sharpness: np.ndarray
+    """(genes,) one over the deviation that a gene is allowed; zero for a gene that does not count."""
+    load: np.ndarray
+    """(genes,) what each adds to a usual distance, up to a factor."""
+    whole: float
+    """Their sum."""
+    empty: np.ndarray
+    """(states,) the sum of fourth powers for a cell of zeros."""
+
+    @classmethod
+    def of(cls, centre: np.ndarray, sharpness: np.ndarray, load: np.ndarray) -> "Landmarks":
+        empty = (np.minimum(np.abs(centre.astype(float) * sharpness), _FARTHEST) ** 4).sum(axis=1)
+        return cls(centre, centre.mean(axis=0, dtype=float), sharpness, load, float(load.sum(dtype=float)), empty)
+
+
+def as_rows(values: Any) -> Rows:
+    """Some cells, dense or sparse, in the form that the kernels read."""
+    if not sp.issparse(values):
+        return _compress(values)
+    values = values.tocsr()
+    return values.data, values.indices, values.indptr
+
+
+@kernel
+def _compress(matrix: np.ndarray) -> Rows:
+    data, indices = np.empty(matrix.size + 1, matrix.dtype), np.empty(matrix.size + 1, np.int32)
+    indptr, n_stored = np.zeros(len(matrix) + 1, np.int32), 0
+    for row in range(len(matrix)):
+        for gene in range(matrix.shape[1]):
+            data[n_stored], indices[n_stored] = matrix[row, gene], gene
+            n_stored += matrix[row, gene] != 0
+        indptr[row + 1] = n_stored
+    return data, indices, indptr
+
+
+@kernel
+def project(matrix: Rows, cells: np.ndarray, axes: np.ndarray, middle: np.ndarray) -> np.ndarray:
+    """(cells, axes) their products with (genes, axes) `axes`."""
+    data, indices, indptr = matrix
+    result = np.zeros((len(cells), axes.shape[1]))
+    for place, cell in enumerate(cells):
+        values, genes = data[indptr[cell] : indptr[cell + 1]], indices[indptr[cell] : indptr[cell + 1]]
+        for first in range(0, axes.shape[1], 4):
+            _add_four(values, genes, axes, first, middle, result[place])
+    return result
+
+
+@lean_kernel
+def _add_four(
+    values: np.ndarray, genes: np.ndarray, axes: np.ndarray, first: int, middle: np.ndarray, out: np.ndarray
+) -> None:
+    """Four sums stay in registers, where a loop of unknown length would go through memory."""
+    last = len(out) - 1
+    i, j, k, m = (
+        np.uintp(first),
+        np.uintp(min(first + 1, last)),
+        np.uintp(min(first + 2, last)),
+        np.uintp(min(first + 3, last)),
+    )
+    a = b = c = d = 0.0
+    for n in range(len(values)):
+        gene, value = np.uintp(genes[n]), np.float64(values[n])
+        if value != value:
+            value = middle[gene]
+        a, b, c, d = (
+            a + value * axes[gene, i],
+            b + value * axes[gene, j],
+            c + value * axes[gene, k],
+            d + value * axes[gene, m],
+        )
+    out[i], out[j], out[k], out[m] = a, b, c, d
+
+
+@kernel
+def squared_lengths(matrix: Rows, cells: np.ndarray, weight: np.ndarray, middle: np.ndarray) -> np.ndarray:
+    """(cells,) weighted squared distances from `middle`, less that of a cell of zeros."""
+    data, indices, indptr = matrix
+    result = np.zeros(len(cells))
+    for place, cell in enumerate(cells):
+        for n in range(indptr[cell], indptr[cell + 1]):
+            gene = indices[n]
+            value = middle[gene] if np.isnan(data[n]) else data[n]
+            result[place] += weight[gene] * value * (value - 2 * middle[gene])
+    return result
+
+
+@kernel
+def distances(matrix: Rows, cells: np.ndarray, states: np.ndarray, landmarks: Landmarks) -> np.ndarray:
+    """(cells,) the log of each one's distance from the centre of its state.
+
+    It sums fourth powers, since a type differs from the next in a few genes by much, and depth in all by a little.
+    """
+    data, indices, indptr = matrix
+    sharpness, load, whole = landmarks.sharpness, landmarks.load, landmarks.whole
+    result = np.empty(len(cells))
+    for place, cell in enumerate(cells):
+        centre = landmarks.centre[states[place]]
+        values, genes = data[indptr[cell] : indptr[cell + 1]], indices[indptr[cell] : indptr[cell + 1]]
+        total, counted = landmarks.empty[states[place]], whole
+        for n in range(len(values)):
+            gene, value = np.uintp(genes[n]), np.float64(values[n])
+            if value != value:
+                value, counted = np.float64(centre[gene]), counted - load[gene]
+            total += _fourth(value - centre[gene], sharpness[gene]) - _fourth(np.float64(centre[gene]), sharpness[gene])
+        result[place] = np.log(max(total, 1e-6) / max(counted, 1e-6)) / 4
+    return result
+
+
+@lean_kernel
+def _fourth(deviation: float, sharpness: float) -> float:
+    square = min((deviation * sharpness) ** 2, _FARTHEST**2)
+    return square * square
+
+
+class Classifier(NamedTuple):
+    """Linear discriminants between one batch's states, and how far from each its own cells lie."""
+
+    landmarks: Landmarks
+    axes: np.ndarray
+    """(genes, states)."""
+    offset: np.ndarray
+    usual: np.ndarray
+    spread: np.ndarray
+
+    def weigh(self, matrix: Rows, cells: np.ndarray) -> np.ndarray:
+        """(cells, states) each state's share in a cell's map. What is short of one goes to the shared map."""
+        with np.errstate(invalid="ignore", over="ignore"):  # An infinite value is refused when it is mapped.
+            scores = project(matrix, cells, self.axes, self.landmarks.middle) + self.offset
+            best = scores.argmax(axis=1)
+            shares = np.maximum(np.exp(scores - scores.max(axis=1, keepdims=True)) - _FAINT, 0)
+            excess = (distances(matrix, cells, best, self.landmarks) - self.usual[best]) / self.spread[best]
+            likeness = np.clip((UNLIKE - excess) / (UNLIKE - ALIKE), 0, 1)
+            return np.nan_to_num(shares * (likeness / shares.sum(axis=1))[:, None])
