@@ -12,7 +12,7 @@ from studies import annotate, corrected, fitted, rmse, skewed
 
 import condo_sc as cs
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ def test_foreign_and_newer_files_are_refused(adata, correction, tmp_path):
             cs.Correction.load(path)
     header = json.dumps({"format": "condo_sc.Correction", "schema_version": 3})
     np.savez(tmp_path / "newer.npz", header=np.frombuffer(header.encode(), np.uint8))
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         cs.Correction.load(tmp_path / "newer.npz")
 
 

@@ -1,5 +1,6 @@
 """Reading batches, confounders and selections from ``obs`` and ``var``."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,11 @@ from .._utils.messages import listing, option, warn
 
 
 def check_anndata(adata: object) -> None:
+    if modalities := list(getattr(adata, "mod", ())):
+        raise TypeError(
+            f"Correct a MuData one modality at a time ({listing(modalities)}). Hand it the parent's columns first: "
+            f"mdata.push_obs(columns=['batch', 'cell_type']), then pass mdata[{modalities[0]!r}]."
+        )
     if not isinstance(adata, AnnData):
         raise TypeError(f"adata must be an AnnData, not {type(adata).__name__}. For arrays, use cs.ConDoAdapter.")
 
@@ -21,13 +27,22 @@ def column(adata: AnnData, axis: str, name: str, argument: str) -> pd.Series:
     """One column of ``obs`` or ``var``, in memory."""
     table = getattr(adata, axis)
     if not isinstance(name, str | int) or name not in table.columns:
+        # A modality does not know its parent.
+        in_mudata = f" If it is in the parent MuData, run mdata.push_{axis}(columns=[{name!r}]) first."
         raise KeyError(
             f"{option(argument, name)} is not a column of adata.{axis}, which has {listing(table.columns, 30)}."
+            + (in_mudata if "mudata" in sys.modules else "")
         )
     return table[name] if isinstance(table, pd.DataFrame) else table[[name]].to_memory()[name]
 
 
 def read_batches(adata: AnnData, batch_key: str) -> Batches:
+    if isinstance(batch_key, list | tuple | set | pd.Index | np.ndarray):
+        first, *others = map(str, batch_key) if len(batch_key) else ("batch",)
+        raise TypeError(
+            f"batch_key is one column, not a list. Give the main one, and further technical factors in remove, as in "
+            f"batch_key={first!r}, remove={others!r}."
+        )
     return Batches.from_column(column(adata, "obs", batch_key, "batch_key"))
 
 

@@ -12,6 +12,7 @@ from scipy.sparse import issparse
 from .._correction.correction import Correction, read_record
 from .._correction.format import encode
 from .._correction.records import DEFAULT_NAME, records, storable, varm_keys
+from .._maps.scale_shift import ScaleShift
 from .._matrix import wrap
 from .._utils.messages import either, listing, option, warn
 from .slots import Slot, check_backed
@@ -43,6 +44,7 @@ class Recorder:
         for name in (wanted, f"{DEFAULT_NAME}_{label}", f"{DEFAULT_NAME}_{written.attribute}_{label}"):
             # Whatever else `uns` holds under a name, another matrix's record included, stays.
             reserved = name in _RESERVED or name.endswith(("_colors", "_sizes")) or name.startswith("dendrogram_")
+            reserved |= name != DEFAULT_NAME and any(f"{name}_{part}" in adata.varm for part in ScaleShift.GENE_ARRAYS)
             if not (reserved or name in adata.uns or (name != DEFAULT_NAME and name in adata.obs.columns)):
                 return cls(read, written, name)
         raise ValueError(

@@ -10,15 +10,17 @@ import pandas as pd
 from anndata import AnnData
 
 from .._correction.correction import Correction
-from .._design.batches import Batches, as_label
+from .._correction.levels import fit_levels
+from .._design.batches import Batches
 from .._design.overlap import overlap_table
 from .._fit.engine import Fitted, Request, estimate
 from .._fit.options import Options
 from .._maps.base import STATUS_NAMES
 from .._matrix import Matrix, wrap
 from .._matrix.operation import Assignment
-from .._utils.messages import inform, listing, noting_warnings, option
-from .columns import read_batches, read_confounders, select_cells, select_features, warn_of_unassigned
+from .._utils.messages import inform, listing, noting_warnings
+from .assignment import assign, choose_technical, new_batches, read_technical, warn_of_gaps
+from .columns import column, read_batches, read_confounders, select_cells, select_features, warn_of_unassigned
 from .new_values import check_new_values
 from .record import Recorder, warn_if_corrected
 from .slots import Slot
@@ -49,6 +51,7 @@ class Delivery:
     cells: Assignment
 
     def __post_init__(self) -> None:
+        warn_of_gaps(self.cells, self.correction)
         if self.job.recorder is None or self.job.recorder.written != self.job.slot:
             warn_if_corrected(self.job.adata, self.job.slot, self.correction)
 
@@ -85,19 +88,37 @@ def learn(
     *,
     genes: Any = None,
     fit_on: Any = None,
+    within: str | None = None,
+    remove: str | Sequence[str] | None = None,
 ) -> Correction:
     adata, features = job.adata, job.slot.features(job.adata)
     batches, confounders = read_batches(adata, batch_key), read_confounders(adata, confounder_keys, batch_key)
     selected = select_features(adata, genes, features, job.slot.embedding)
-    request = Request(batches, confounders, source, target, select_cells(adata, fit_on), features)
+    request = Request(batches, confounders, source, target, select_cells(adata, fit_on), features, job.slot.embedding)
+
+    def fit(request: Request) -> Correction:
+        if technical:
+            from .._fit.nuisance.fit import estimate_without
+
+            fitted = estimate_without(technical, job.matrix, request, options, selected)
+        else:
+            fitted = estimate(job.matrix, request, options, selected)
+        return as_correction(fitted, request, job.slot.embedding, fit_on)
+
     with noting_warnings() as heard:
-        fitted = estimate(job.matrix, request, options, selected)
+        numeric = choose_technical(adata, remove, [batch_key, within, *confounders])
+        technical = read_technical(adata, numeric)
+        if within is None:
+            correction = fit(request)
+        else:
+            correction = fit_levels(request, Batches.from_column(column(adata, "obs", within, "within")), fit)
         warn_of_unassigned(batches)
-    notes: dict[str, Any] = {"warnings": heard}
-    if "condo_normalisation" in adata.uns:
-        notes["normalisation"] = {key: np.asarray(v).tolist() for key, v in adata.uns["condo_normalisation"].items()}
-    correction = as_correction(fitted._replace(notes=fitted.notes | notes), request, job.slot.embedding, fit_on)
-    if options.keep_zeros is None and fitted.options.keep_zeros and options.method.lifts_zeros:
+    correction._notes["warnings"] = list(dict.fromkeys(heard))
+    if numeric:
+        correction._notes["remove"] = numeric
+    if given := adata.uns.get("condo_normalisation"):
+        correction._notes["normalisation"] = {key: np.asarray(value).tolist() for key, value in given.items()}
+    if options.keep_zeros is None and correction.options["keep_zeros"] and options.method.lifts_zeros:
         correction.options["keep_zeros"] = "auto"
     inform(summary(correction))
     return correction
@@ -124,7 +145,7 @@ def as_correction(fitted: Fitted, request: Request, embedding: bool, fit_on: Any
 
 
 def summary(correction: Correction) -> str:
-    text = f"Learned to map batch {listing(correction.sources)} onto {correction.target!r}"
+    text = f"Learned to map batch {listing(correction.sources)} onto {listing(dict.fromkeys(correction._references.values()))}"
     if arrays := correction._map.parameters():
         counts = np.bincount(arrays["status"].ravel(), minlength=len(STATUS_NAMES))
         what = "Genes" if len(correction.sources) == 1 else "Genes, summed over sources"
@@ -142,46 +163,13 @@ def _storable(options: Options) -> dict[str, Any]:
     return stored
 
 
-def assign(adata: AnnData, correction: Correction, batches: Batches | None = None) -> Assignment:
-    """What the map needs to know of each cell. The batches are by default those in the fit's column."""
-    batches = read_batches(adata, correction.batch_key) if batches is None else batches
-    return Assignment(batches.positions(correction.sources))
-
-
 def for_fitted_cells(job: Job, correction: Correction) -> Delivery:
     return Delivery(job, correction, assign(job.adata, correction))
 
 
 def for_new_cells(job: Job, correction: Correction, batch_key: str | None, source: object) -> Delivery:
-    cells = assign(job.adata, correction, _new_batches(job.adata, correction, batch_key, source))
+    cells = assign(job.adata, correction, new_batches(job.adata, correction, batch_key, source))
     correction = correction._for_features(job.slot.features(job.adata), job.slot.embedding)
+    correction._map.check_cells(cells)
     check_new_values(job.matrix, correction, cells.source)
     return Delivery(job, correction, cells)
-
-
-def _new_batches(adata: AnnData, correction: Correction, batch_key: str | None, source: object) -> Batches:
-    if source is not None and batch_key is not None:
-        raise ValueError(
-            "source says that all cells are from one batch, and batch_key that they differ. Give only one."
-        )
-    if source is not None:
-        batches = Batches("source", (as_label(source),), np.zeros(adata.n_obs, int))
-    elif batch_key is None and correction.batch_key not in adata.obs.columns:
-        raise KeyError(
-            f"adata.obs has no column {correction.batch_key!r} to tell the cells' batches. Name another with "
-            f"{option('batch_key')}, or say that all are from one batch, as in "
-            f"{option('source', correction.sources[0])}."
-        )
-    else:
-        batches = read_batches(adata, correction.batch_key if batch_key is None else batch_key)
-    known = {*correction.sources, correction.target, *correction._bystanders}
-    if source is not None:
-        known -= set(correction._bystanders)
-    if unknown := [label for label in batches.labels if label not in known]:
-        raise ValueError(
-            f"The correction does not know batch {listing(unknown)}; it maps {listing(correction.sources, 30)} onto "
-            f"{correction.target!r}. If the cells were made as one of those was, name it with {option('source')}. "
-            "A new kind of batch needs a fit of its own."
-        )
-    warn_of_unassigned(batches)
-    return batches

@@ -34,7 +34,9 @@ def run_apply(args: Namespace) -> None:
     correction, slot = Correction.load(args.correction), resolve_input(args.layer, args.obsm, None)
     written = resolve_output(slot, args.key_added, False, False, correction._map.EMBEDS)
     labels = [args.batch_key or correction.batch_key] if args.source is None else []
-    with open_data(args, slot, labels, labels, correction) as data:
+    labels += [name for name, numeric in correction._notes.get("remove", {}).items() if not numeric]
+    labels += [correction.within] if correction.within and correction._notes["within"]["crossed"] else []
+    with open_data(args, slot, labels, [*labels, *correction.remove], correction) as data:
         job = Job.plan(data.adata, slot, written, args.n_jobs)
         delivery = workflow.for_new_cells(job, correction, args.batch_key, args.source)
         data.write([delivery])
@@ -45,8 +47,8 @@ def run_apply(args: Namespace) -> None:
 def _learned(args: Namespace) -> Iterator[tuple[Data, Job, Correction]]:
     options, slot = _options(args), resolve_input(args.layer, args.obsm, None)
     written = resolve_output(slot, args.key_added, False, False) if args.writes == "data" else None
-    labels = [name for name in (args.batch_key, args.fit_on, *(args.categorical or ())) if name]
-    with open_data(args, slot, labels, [*labels, *args.confounder_keys]) as data:
+    labels = [name for name in (args.batch_key, args.fit_on, args.within, *(args.categorical or ())) if name]
+    with open_data(args, slot, labels, [*labels, *args.confounder_keys, *(args.remove or ())]) as data:
         adata = data.adata
         for name in args.categorical or ():
             adata.obs[name] = column(adata, "obs", name, "categorical").astype("category")
@@ -54,7 +56,13 @@ def _learned(args: Namespace) -> Iterator[tuple[Data, Job, Correction]]:
         fit_on = tables.flags(adata, args.fit_on) if args.samples and args.fit_on else args.fit_on
         job = Job.plan(adata, slot, written, args.n_jobs)
         design = args.batch_key, args.confounder_keys, args.source, args.target
-        yield data, job, workflow.learn(job, *design, options, genes=genes, fit_on=fit_on)
+        if args.target and not args.within:
+            design = *design[:3], args.target[-1]
+        yield (
+            data,
+            job,
+            workflow.learn(job, *design, options, genes=genes, fit_on=fit_on, within=args.within, remove=args.remove),
+        )
 
 
 def _options(args: Namespace) -> Options:
@@ -70,7 +78,8 @@ def _options(args: Namespace) -> Options:
 
 def _fit_summary(correction: Correction) -> str:
     chosen = ", ".join(f"{name}={correction.options[name]}" for name in ("model", "keep_zeros", "nonnegative"))
-    return f"{workflow.summary(correction)}\nConfounders: {listing(correction.confounder_keys)}. Options: {chosen}."
+    confounders = correction._notes.get("confounders") or listing(correction.confounder_keys)
+    return f"{workflow.summary(correction)}\nConfounders: {confounders}. Options: {chosen}."
 
 
 def _output_summary(args: Namespace, delivery: Delivery) -> str:

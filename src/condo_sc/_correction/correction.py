@@ -48,6 +48,21 @@ class Correction:
     """What else the fit remembers, such as its warnings, as values that JSON takes."""
 
     @property
+    def within(self) -> str | None:
+        """The ``obs`` column inside whose levels the batches were corrected. `target` then lists each level's."""
+        return self._notes.get("within", {}).get("key")
+
+    @property
+    def remove(self) -> tuple[str, ...]:
+        """The further technical ``obs`` columns, whose effects are subtracted before `scale` and `shift` apply."""
+        return tuple(self._notes.get("remove", ()))
+
+    @property
+    def _references(self) -> dict[str, str]:
+        """The batch that each source is mapped onto."""
+        return self._notes["within"]["references"] if self.within else dict.fromkeys(self.sources, self.target)
+
+    @property
     def scale(self) -> pd.DataFrame:
         """Genes by sources, for a map that has one. Of a local map, it is that of the map which all states share."""
         return pd.DataFrame(self._coefficient("scale").T, self.genes, list(self.sources))

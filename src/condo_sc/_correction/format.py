@@ -40,7 +40,8 @@ def encode(correction: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, np.
         "statuses": list(STATUS_NAMES),
         "notes": json.dumps(correction["_notes"], default=lambda value: np.asarray(value).tolist()),
     }
-    if mapping.version > 1 or options["transform_type"] not in _VERSION_1 or description != _implied(options):
+    simple = options["transform_type"] in _VERSION_1 and "within" not in correction["_notes"]
+    if not (simple and mapping.version == 1 and description == _implied(options)):
         header |= {"schema_version": SCHEMA_VERSION, "map": json.dumps(description)}
     return header, arrays
 

@@ -65,6 +65,9 @@ class Map(Operation):
         """(cells,) which of them it may change."""
         return cells.source >= 0
 
+    def check_cells(self, cells: Assignment) -> None:
+        """Refuse or warn of cells whose technical columns the fit never saw."""
+
     def parameters(self) -> dict[str, np.ndarray]:
         """(sources, genes) arrays for people to read, with `status` among them; none if it mixes the features."""
         return {}
@@ -84,3 +87,8 @@ class Map(Operation):
     def inverse(self) -> "Map":
         """The map from the target back to each source."""
         raise ValueError("This kind of map has no inverse. Fit another with the source and the target swapped.")
+
+
+def take_genes(values: np.ndarray, genes: np.ndarray, fill: float) -> np.ndarray:
+    """Reindex the last axis, with `fill` for a gene of -1."""
+    return np.where(genes >= 0, values.take(genes, axis=-1), fill).astype(values.dtype)

@@ -28,6 +28,8 @@ def correct(
     out: Any = False,
     genes: Any = None,
     fit_on: Any = None,
+    within: str | None = None,
+    remove: str | Sequence[str] | None = None,
     transform_type: str = "location-scale",
     divergence: str = "reverse-kl",
     model: str = "auto",
@@ -74,8 +76,16 @@ def correct(
         The genes to correct: names, a boolean array or a boolean ``var`` column. The others pass through.
     fit_on
         The cells to learn from, such as controls: a boolean array or a boolean ``obs`` column. All are corrected.
+    within
+        An ``obs`` column, such as the condition, in which the batches are nested. They are corrected inside each of
+        its levels, and the levels are never compared. `target` may then list one batch for each level.
+    remove
+        Further technical ``obs`` columns to take out: categories, such as a plate, or numbers, such as the run order,
+        which get a smooth curve in each batch. This changes the target too, and :func:`apply` needs these columns.
     transform_type
-        ``"location-scale"`` treats each gene apart. ``"affine"`` also mixes features, and suits embeddings.
+        ``"location-scale"`` gives each gene a scale and a shift, and ``"shift"`` only a shift. ``"local"`` lets these
+        follow the cell's state. ``"counts"`` takes raw counts and returns whole counts. ``"affine"`` mixes features,
+        and suits embeddings.
     divergence
         What is minimised between the two sides' conditional distributions. The KL divergences compare means and
         variances; ``"mmd"`` compares whole distributions, and is slower.
@@ -131,7 +141,18 @@ def correct(
     options = Options.pick(locals())
     slot = resolve_input(layer, obsm, use)
     job = Job.plan(adata, slot, resolve_output(slot, key_added, out, copy), n_jobs, copy)
-    correction = learn(job, batch_key, confounder_keys, source, target, options, genes=genes, fit_on=fit_on)
+    correction = learn(
+        job,
+        batch_key,
+        confounder_keys,
+        source,
+        target,
+        options,
+        genes=genes,
+        fit_on=fit_on,
+        within=within,
+        remove=remove,
+    )
     return for_fitted_cells(job, correction).deliver(copy)
 
 
@@ -147,6 +168,8 @@ def fit(
     use: Any = None,
     genes: Any = None,
     fit_on: Any = None,
+    within: str | None = None,
+    remove: str | Sequence[str] | None = None,
     transform_type: str = "location-scale",
     divergence: str = "reverse-kl",
     model: str = "auto",
@@ -169,7 +192,18 @@ def fit(
     check_anndata(adata)
     options = Options.pick(locals())
     job = Job.plan(adata, resolve_input(layer, obsm, use), None, n_jobs)
-    return learn(job, batch_key, confounder_keys, source, target, options, genes=genes, fit_on=fit_on)
+    return learn(
+        job,
+        batch_key,
+        confounder_keys,
+        source,
+        target,
+        options,
+        genes=genes,
+        fit_on=fit_on,
+        within=within,
+        remove=remove,
+    )
 
 
 def apply(

@@ -46,15 +46,22 @@ def _add_design(command: ArgumentParser) -> None:
         help="the biology to keep, such as the cell type; name none for a correction that is blind to biology",
     )
     add("--source", nargs="+", action="extend", metavar="BATCH", help="batches to change (default: all but the target)")
-    add("--target", metavar="BATCH", help="the reference batch (default: the one that best covers the others)")
+    add(
+        "--target",
+        action="append",
+        metavar="BATCH",
+        help="the reference batch (default: the easiest to reach); with --within, one for each level",
+    )
     add("--genes", nargs="+", action="extend", metavar="NAME", help="genes to correct, or one true/false column of var")
     add("--fit-on", metavar="COLUMN", help="a true/false column of the cells to learn from")
+    add("--within", metavar="COLUMN", help="correct inside each level of this column, such as the condition")
+    add("--remove", nargs="+", action="extend", metavar="COLUMN", help="further technical columns, such as run order")
     add(
         "--categorical",
         nargs="+",
         action="extend",
         metavar="COLUMN",
-        help="confounders whose numbers stand for groups",
+        help="columns whose numbers stand for groups",
     )
 
 

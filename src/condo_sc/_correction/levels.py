@@ -1,0 +1,42 @@
+"""One correction from a fit inside each level of a column."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import pandas as pd
+
+from .._design.batches import Batches
+from .._design.within import cross, is_crossed, split
+from .._fit.engine import Request
+from .._maps.chain import side_by_side
+from .._utils.messages import listing, logger, option
+from .correction import Correction
+
+
+def fit_levels(request: Request, levels: Batches, fit: Callable[[Request], Correction]) -> Correction:
+    if levels.key == request.batches.key:
+        raise ValueError(f"{levels.key!r} is both the batch and {option('within')}, which names a coarser column.")
+    parts = []
+    for level, (batches, source, target) in split(request.batches, levels, request.source, request.target).items():
+        try:
+            parts.append(fit(replace(request, batches=batches, source=source, target=target)))
+        except ValueError as error:
+            raise ValueError(f"In level {level!r} of {levels.key!r}: {error}") from error
+    references = {source: part.target for part in parts for source in part.sources}
+    targets, crossed = [part.target for part in parts], is_crossed(request.batches, levels)
+    everyone = cross(request.batches, levels) if crossed else request.batches
+    logger.warning(
+        f"Each level of {levels.key!r} takes on the look of its own target ({listing(targets)}), so what differs "
+        "between those batches now differs between the levels."
+    )
+    notes = parts[0]._notes | {"within": {"key": levels.key, "crossed": crossed, "references": references}}
+    notes["profile"] = [profile for part in parts for profile in part._notes.get("profile", ())]
+    return replace(
+        parts[0],
+        sources=tuple(references),
+        target=", ".join(targets),
+        overlap=pd.concat([part.overlap for part in parts], ignore_index=True),
+        _map=side_by_side([part._map for part in parts], [len(part.sources) for part in parts]),
+        _bystanders=tuple(label for label in everyone.labels if label not in {*references, *targets}),
+        _notes=notes,
+    )

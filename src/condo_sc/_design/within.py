@@ -1,0 +1,71 @@
+"""Batches that are corrected inside each level of a column, such as patients inside their condition."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._utils.messages import listing, option, warn
+from .batches import Batches, as_list
+
+
+def as_text(groups: Batches) -> np.ndarray:
+    """(cells,) each one's label, or "" if it has none."""
+    return np.array([*groups.labels, ""], object)[groups.codes]
+
+
+def is_crossed(batches: Batches, levels: Batches) -> bool:
+    """Whether some batch has cells in several levels."""
+    own = _pairs(batches, levels)[0]
+    return len(np.unique(own)) < len(own)
+
+
+def cross(batches: Batches, levels: Batches) -> Batches:
+    """Each batch's part in each level, as a batch of its own."""
+    batch, level = _pairs(batches, levels)
+    labels = tuple(_part(batches.labels[i], levels.labels[j]) for i, j in zip(batch, level, strict=True))
+    codes = np.searchsorted(batch * len(levels.labels) + level, batches.codes * len(levels.labels) + levels.codes)
+    return Batches(batches.key, labels, np.where((batches.codes >= 0) & (levels.codes >= 0), codes, -1))
+
+
+def split(
+    batches: Batches, levels: Batches, source: object, target: object
+) -> dict[str, tuple[Batches, list[str] | None, str | None]]:
+    """For each level that has something to correct: its batches, sources and target. Other cells have no batch."""
+    crossed = is_crossed(batches, levels)
+    sources, targets = (
+        None if given is None else {batches.labels[batches.find(label, argument)] for label in as_list(given)}
+        for given, argument in ((source, "source"), (target, "target"))
+    )
+    parts, alone = {}, []
+    for code, level in enumerate(levels.labels):
+        inside = replace(batches, codes=np.where(levels.codes == code, batches.codes, -1))
+        labels = [batches.labels[i] for i in np.unique(inside.codes) if i >= 0]
+        names = {label: _part(label, level) if crossed else label for label in labels}
+        moved, fixed = ([names[label] for label in labels if label in (named or ())] for named in (sources, targets))
+        if len(fixed) > 1:
+            raise ValueError(f"{option('target')} names {listing(fixed)}, all in level {level!r}. Name one in each.")
+        if len(labels) == 1:
+            alone.append(level)
+        elif labels and (sources is None or moved):
+            own = Batches(batches.key, tuple(names.values()), inside.positions(labels))
+            parts[level] = own, moved or None, fixed[0] if fixed else None
+    if not parts:
+        raise ValueError(
+            f"No level of {levels.key!r} holds two batches of {batches.key!r} to compare. {option('within')} names the "
+            "coarser column, such as the condition, and the batches are the patients inside it."
+        )
+    if alone:
+        warn(f"Level {listing(alone)} of {levels.key!r} holds only one batch, and is left unchanged.")
+    if n_cells := int(((levels.codes < 0) & (batches.codes >= 0)).sum()):
+        warn(f"{n_cells:,} cells have no level of {levels.key!r}, and teach nothing.")
+    return parts
+
+
+def _pairs(batches: Batches, levels: Batches) -> tuple[np.ndarray, np.ndarray]:
+    """The batch and the level of each combination that has cells, in order."""
+    both = (batches.codes >= 0) & (levels.codes >= 0)
+    return np.divmod(np.unique((batches.codes * len(levels.labels) + levels.codes)[both]), max(len(levels.labels), 1))
+
+
+def _part(batch: str, level: str) -> str:
+    return f"{batch} | {level}"

@@ -1,0 +1,1 @@
+"""A factor for each gene's raw counts."""

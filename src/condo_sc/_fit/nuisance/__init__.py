@@ -1,0 +1,1 @@
+"""Further technical factors and continuous nuisances, which are taken out before the batches are compared."""

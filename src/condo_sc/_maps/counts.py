@@ -1,0 +1,83 @@
+"""A factor for each gene's raw counts, rounded so that they stay whole."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._matrix.memory import InMemory
+from .._matrix.nonzero import rewrite_nonzero
+from .._matrix.operation import Assignment, Form
+from .._utils.messages import option
+from .base import Map, Status, take_genes
+
+_DTYPE = np.dtype(np.int32)
+
+
+@dataclass(frozen=True)
+class Counts(Map):
+    """``scale * x``, rounded up as often as its fraction says, so that low counts keep their mean too.
+
+    The arrays are (sources, genes). The rounding is decided by a hash of the cell's own counts and the gene's factor,
+    so it depends on neither the order of cells and genes nor the blocks.
+    """
+
+    scale: np.ndarray
+    status: np.ndarray
+    GENE_ARRAYS = ("scale", "status")
+
+    @property
+    def fitted_genes(self) -> np.ndarray:
+        return np.flatnonzero((self.status != Status.SKIPPED).any(axis=0))
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        shift, unknown = np.zeros_like(self.scale), np.full_like(self.scale, np.nan)
+        return {
+            "scale": self.scale,
+            "shift": shift,
+            "scale_se": unknown,
+            "shift_se": unknown,
+            "status": self.status,
+        }
+
+    def is_sound(self, n_sources: int, n_genes: int) -> bool:
+        fits = all(part.shape == (n_sources, n_genes) for part in (self.scale, self.status))
+        return bool(fits and (np.isfinite(self.scale) & (self.scale > 0)).all())
+
+    def reindex(self, genes: np.ndarray) -> "Counts":
+        fills = (self.scale, 1.0), (self.status, Status.SKIPPED)
+        return Counts(*(take_genes(values, genes, fill) for values, fill in fills))
+
+    def result(self, given: Form) -> Form:
+        return given._replace(dtype=_DTYPE)
+
+    def apply(self, block: InMemory, cells: Assignment) -> Any:
+        factors = np.vstack([self.scale, np.ones(self.scale.shape[1])])  # The last row serves source -1.
+        # Single precision leaves out the last digits, in which fits on different blocks may differ.
+        keys = _mix(factors.astype(np.float32).view(np.uint32).astype(np.uint64)) * (factors != 1)
+
+        def rewrite(values: np.ndarray, rows: np.ndarray, genes: np.ndarray) -> np.ndarray:
+            place = cells.source[rows], genes
+            scaled = values * factors[place]
+            if not ((values > 0) & (values == np.floor(values)) & (scaled < np.iinfo(_DTYPE).max)).all():
+                raise not_counts()
+            starts = np.flatnonzero(np.diff(rows, prepend=-1))
+            cell = np.add.reduceat(_mix(keys[place] * values.astype(np.uint64)), starts)
+            chance = _mix(np.repeat(cell, np.diff(starts, append=len(rows))) ^ keys[place]) >> np.uint64(44)
+            return np.floor(scaled + chance / 2**20)
+
+        return rewrite_nonzero(block, rewrite, _DTYPE)
+
+
+def not_counts() -> ValueError:
+    return ValueError(
+        f"{option('transform_type', 'counts')} takes raw counts: whole numbers from 0 to 2 billion, without NaN. Name "
+        f"their {option('layer')}, and round estimated counts. For logged values, leave {option('transform_type')} out."
+    )
+
+
+def _mix(keys: np.ndarray) -> np.ndarray:
+    """Scramble 64-bit integers, with the constants of SplitMix64. Zero stays zero."""
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> np.uint64(31))
