@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from anndata import AnnData
 
 from .._anndata.slots import Slot
-from .._anndata.store import files
+from .._anndata.store import output
+from .._anndata.store.elements import Element
+from .._anndata.store.opening import opened
+from .._anndata.store.outline import outline
 from .._anndata.workflow import Delivery
 from .._correction.correction import Correction
 from . import tables
@@ -18,14 +21,14 @@ from .paths import names_zarr
 @dataclass(frozen=True)
 class Data:
     adata: AnnData
-    """Of a file, only the annotations and records are in memory, and only the matrix that was asked for is there."""
+    """Of a file, only the annotations and records are in memory, and the matrices stay on disk."""
     args: Namespace
-    root: files.Group | None
+    root: Element | None
 
     def write(self, deliveries: Sequence[Delivery], also: Sequence[str] = ()) -> None:
         """Write the output: the input, the results, and the paths in `also` (``"obs"``, ``"uns/k"``) from `adata`."""
         if self.root is not None:
-            files.write(self.root, self.args.output, names_zarr(self.args.output), self.adata, deliveries, also)
+            output.write(self.root, self.args.output, names_zarr(self.args.output), self.adata, deliveries, also)
             return
         layer = None
         for delivery in deliveries:
@@ -43,5 +46,7 @@ def open_data(
     if tables.wanted(args):
         yield Data(tables.read(args, list(labels), list(used), correction), args, None)
     else:
-        with files.opened(args.input) as root:
-            yield Data(files.outline(root, slot), args, root)
+        with opened(args.input) as root:
+            if args.writes == "data":
+                output.check_copyable(root, args.output, names_zarr(args.output))
+            yield Data(outline(root, slot), args, root)

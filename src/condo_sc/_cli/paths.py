@@ -2,8 +2,11 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from .._utils.atomic import watching
 from .._utils.messages import flag
 from .flags.tables import TABLE_OPTIONS
 
@@ -18,6 +21,15 @@ def is_zarr_store(path: Path) -> bool:
 
 def names_zarr(path: Path) -> bool:
     return path.suffix.lower() == ".zarr"
+
+
+@contextmanager
+def checked_paths(args: Namespace) -> Iterator[None]:
+    """Check the paths, and within the block refuse to replace an output that another command has written since."""
+    with watching(path for name, path in vars(args).items() if name in ("output", "report") and path):
+        if hasattr(args, "input"):
+            check_paths(args)
+        yield
 
 
 def check_paths(args: Namespace) -> None:

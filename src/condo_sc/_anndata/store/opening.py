@@ -1,0 +1,90 @@
+"""Opening h5ad files and zarr stores, and following their links."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import zarr
+
+from .elements import Element, any_format, check_known, children, is_group, kind
+
+
+def is_store(path: Path) -> bool:
+    return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Element]:
+    """An AnnData's file, for reading."""
+    if not (is_store(path) or h5py.is_hdf5(path)):
+        raise ValueError(
+            f"{str(path)!r} is not an h5ad file or a zarr store. For a table, name its sheet with --samples."
+        )
+    # zarr reads the chunks behind a broken link as zeros.
+    for entry in entries(path) if path.is_dir() else ():
+        if entry.is_symlink() and not os.path.exists(entry):
+            raise ValueError(
+                f"{entry.path!r} is a link to {os.readlink(entry)!r}, which is not there or leads in a circle. Put it "
+                "back, or delete the link."
+            )
+    with open_root(path, "r", zarr_format=None if path.is_dir() else 0) as root:
+        with any_format():
+            found = children(root)
+        if any(key not in found or kind(found[key]) != "dataframe" for key in ("obs", "var")):
+            raise ValueError(
+                f"{str(path)!r} does not hold an AnnData, or is from before anndata 0.7. Read it in Python, and save "
+                "it again with write_h5ad."
+            )
+        check_known(root)
+        yield root
+
+
+@contextmanager
+def open_root(path: Path, mode: Any, zarr_format: Any) -> Iterator[Element]:
+    """`zarr_format` is 0 for HDF5."""
+    if zarr_format != 0:
+        yield zarr.open_group(path, mode=mode, zarr_format=zarr_format, use_consolidated=False)
+        return
+    import hdf5plugin  # noqa: F401  It teaches HDF5 zstd and other codecs.
+
+    try:
+        # Each chunk is visited once, so a cache would only add a copy.
+        file = h5py.File(path, mode, rdcc_nbytes=0)
+    except OSError as error:
+        raise OSError(f"Cannot open {path.name!r}; it may be cut short, or open for writing: {error}") from error
+    try:
+        yield file
+    except BaseException:
+        with suppress(RuntimeError, OSError):  # On a full disk closing fails too, which would hide the cause.
+            file.close()
+        raise
+    try:
+        file.close()
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+
+
+def entries(folder: Path | str) -> Iterator[os.DirEntry[str]]:
+    """The files and folders under a folder, parents first, with links followed."""
+    for entry in list(os.scandir(folder)):
+        yield entry
+        if entry.is_dir():
+            yield from entries(entry.path)
+
+
+def descendants(group: Element) -> Iterator[Element]:
+    for element in children(group).values():
+        yield element
+        if is_group(element):
+            yield from descendants(element)
+
+
+def linked_paths(root: Element) -> set[Path]:
+    """The files and folders that hold a part of it."""
+    if isinstance(root, zarr.Group):
+        store: Any = root.store
+        return {Path(entry).resolve() for entry in entries(store.root) if entry.is_symlink()}
+    return {Path(element.file.filename).resolve() for element in descendants(root)}

@@ -1,0 +1,138 @@
+"""Writing a copy of a file with results in it, which moves into place only once it has been read back."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import zarr
+from anndata import AnnData
+
+from ..._correction.correction import read_record
+from ..._correction.records import varm_keys
+from ..._matrix.disk import OnDisk
+from ..._utils.atomic import atomic_path
+from ..._utils.messages import listing
+from ..record import Recorder
+from ..slots import Slot
+from ..workflow import Delivery
+from .copying import Writer, copiers, keep_attributes, write_mapping, write_value
+from .elements import Element, any_format, children, kind, on_disk
+from .inventory import Place, check_readable, describe, inventory
+from .opening import descendants, linked_paths, open_root, opened
+from .outline import outline
+from .results import check_room, write_result
+
+_MAPPINGS = ("layers", "obsm", "obsp", "uns", "varm", "varp")
+_MATRICES = ("X", "layers", "obsm")
+
+
+@any_format()
+def check_copyable(root: Element, path: Path, as_zarr: bool) -> None:
+    """Refuse before the fit what could not be written after it."""
+    check_readable(root)
+    full = path.resolve()
+    if linked := [part for part in linked_paths(root) if part.is_relative_to(full) or full.is_relative_to(part)]:
+        raise ValueError(f"The input keeps some of its data in {str(linked[0])!r}. Give the output another name.")
+    frames = [element for element in descendants(root) if kind(element) == "dataframe"] if as_zarr else []
+    if slashed := [name for frame in frames for name in frame.attrs.get("column-order", ()) if "/" in str(name)]:
+        raise ValueError(f"A zarr store cannot hold the columns {listing(slashed)}. Rename them, or write an h5ad file.")
+
+
+def write(
+    root: Element, path: Path, as_zarr: bool, adata: AnnData, deliveries: Sequence[Delivery], also: Sequence[str]
+) -> None:
+    """Write a copy of `root` with the results and their records, and with the paths in `also` from its outline."""
+    zarr_format = (root.metadata.zarr_format if isinstance(root, zarr.Group) else 2) if as_zarr else 0
+    for delivery in deliveries:
+        _recorder(delivery).warn_of_raw("raw" in root and kind(root["raw"]) != "null")
+        if isinstance(delivery.job.matrix, OnDisk):
+            check_room(delivery.job.matrix, delivery.correction._map, path.parent)
+    with atomic_path(path) as scratch, any_format():
+        try:
+            with open_root(scratch, "w", zarr_format) as out:
+                changes = _fill(root, out, adata, deliveries, [tuple(name.split("/", 1)) for name in also])
+                if zarr_format:
+                    zarr.consolidate_metadata(out.store)
+        except OSError as error:
+            raise OSError(f"{str(path)!r} was not written. Is the disk full, or the input damaged? {error}") from error
+        try:
+            _verify(root, scratch, changes, [_recorder(delivery).name for delivery in deliveries])
+        except Exception as error:
+            raise OSError(
+                f"{str(path)!r} was not written, since it did not read back as it should ({error}). Read the input in "
+                "Python and save it again; if that does not help, please report it."
+            ) from error
+
+
+def _fill(
+    root: Element, out: Element, adata: AnnData, deliveries: Sequence[Delivery], also: Sequence[Place]
+) -> dict[Place, Writer | None]:
+    """Write everything, and return what differs from the input. None stands for a deletion."""
+    results: dict[Slot, Any] = {}
+
+    def deliver(delivery: Delivery, group: Element, key: str) -> None:
+        matrix, slot = delivery.job.matrix, _recorder(delivery).written
+        if isinstance(matrix, OnDisk):
+            results[slot] = on_disk(write_result(matrix, delivery.correction._map, delivery.cells, group, key))
+        else:
+            results[slot] = delivery.compute()
+            write_value(results[slot], root["obs"], group, key)
+
+    def from_outline(place: Place, group: Element, key: str) -> None:
+        value = getattr(adata, place[0])
+        write_value(value[place[1]] if place[1:] else value, root["obs"], group, key)
+
+    out.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
+    keep_attributes(root, out)
+    changes: dict[Place, Writer | None] = {place: partial(from_outline, place) for place in also}
+    changes |= {_place(_recorder(delivery).written): partial(deliver, delivery) for delivery in deliveries}
+    # A record holds a digest of its result, so the matrices come first.
+    _write_parts(root, out, _MATRICES, changes)
+    for delivery in deliveries:
+        recorder = _recorder(delivery)
+        changes |= dict.fromkeys(_places_of_record(adata, recorder.name))
+        recorder.write(adata, results[recorder.written], delivery.correction, delivery.changed)
+        changes |= {place: partial(from_outline, place) for place in _places_of_record(adata, recorder.name)}
+    _write_parts(root, out, {*children(root), *_MAPPINGS}.difference(_MATRICES), changes)
+    return changes
+
+
+def _write_parts(root: Element, out: Element, names: Collection[str], changes: Mapping[Place, Writer | None]) -> None:
+    whole = copiers(root)
+    for name in sorted(names):
+        if name in _MAPPINGS:
+            writers = copiers(root.get(name)) | {place[1]: new for place, new in changes.items() if place[:-1] == (name,)}
+            write_mapping({key: writer for key, writer in writers.items() if writer}, root.get(name), out, name)
+        elif writer := changes.get((name,), whole.get(name)):
+            writer(out, name)
+
+
+def _verify(root: Element, path: Path, changes: Mapping[Place, Writer | None], record_names: Sequence[str]) -> None:
+    """Check that anndata finds the changes, and all else that the input had."""
+    with opened(path) as out:
+        adata, found = outline(out), inventory(out)  # The outline checks the shape of each matrix.
+        for name in record_names:
+            read_record(adata, name)
+        written = {place[:2] for place in found}
+        wrong = [place for place, writer in changes.items() if writer and place not in written]
+        for place, element in inventory(root).items():
+            if place[:2] not in changes and (place not in found or describe(found[place]) != describe(element)):
+                wrong.append(place)
+        if wrong:
+            raise ValueError(f"missing or changed: {listing(map('/'.join, wrong))}")
+
+
+def _recorder(delivery: Delivery) -> Recorder:
+    assert delivery.job.recorder is not None
+    return delivery.job.recorder
+
+
+def _place(slot: Slot) -> Place:
+    return ("X",) if slot.key is None else (slot.attribute, slot.key)
+
+
+def _places_of_record(adata: AnnData, name: str) -> list[Place]:
+    if name not in adata.uns:
+        return []
+    return [("uns", name), *(("varm", key) for key in varm_keys(name, adata.uns[name]).values())]
