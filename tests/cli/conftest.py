@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from condo_sc._anndata.store import files as store
+from condo_sc._anndata.store import copying
 from condo_sc._cli import main
 from condo_sc._matrix import disk
 
@@ -13,7 +13,7 @@ def run(capsys, tmp_path, monkeypatch):
     """Run a command in a scratch folder, with blocks so small that any data fill several."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(disk, "_VALUES_PER_BLOCK", 2500)
-    monkeypatch.setattr(store, "_VALUES_PER_COPY", 2500)
+    monkeypatch.setattr(copying, "_VALUES_PER_COPY", 2500)
 
     def run(command, status=0):
         try:

@@ -4,29 +4,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from stored import LAYOUTS, assert_same, cells, contents, dense, load, save
+from stored import (
+    DESIGN,
+    LAYOUTS,
+    assert_rest_kept,
+    assert_same,
+    cells,
+    contents,
+    dense,
+    furnished,
+    in_memory,
+    load,
+    save,
+)
 
 import condo_sc as cs
-
-DESIGN = "--batch-key batch --confounder-keys cell_type --target v1"
-
-
-def in_memory(adata, **options):
-    return cs.pp.correct(adata, "batch", "cell_type", target="v1", copy=True, **options)
-
-
-def furnished(layout="csr"):
-    adata = cells(layout)
-    adata.obs["count"] = pd.array([None, *range(599)], "Int64")
-    adata.var["chosen"] = np.arange(40) % 2 == 0
-    adata.layers["counts"] = sp.csc_matrix(adata.X * 2)
-    adata.obsm["X_pca"] = np.random.default_rng(0).normal(size=(600, 5))
-    adata.obsm["frame"] = pd.DataFrame(adata.obsm["X_pca"], adata.obs_names, list("abcde"))
-    adata.varm["loadings"] = np.ones((40, 2))
-    adata.obsp["graph"] = sp.eye(600, format="csr")
-    adata.uns["notes"] = {"who": "é", "n": 3, "names": np.array(["a", "b"], object), "none": np.empty(0)}
-    adata.raw = adata
-    return adata
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -38,7 +30,8 @@ def test_correct_gives_the_result_in_memory_and_keeps_the_rest(run, tmp_path, la
     before = contents(path)
     printed = run(f"correct in.{kind} out.{new} {DESIGN}")
     assert "Corrected 400 of 600 cells" in printed.out
-    assert printed.err == ""
+    assert printed.err.count("\n") == 1
+    assert "use_raw=False" in printed.err
     result, expected = load(tmp_path / f"out.{new}"), in_memory(adata)
     assert type(result.X) is type(adata.X)
     assert_same(result.X, expected.X)
@@ -46,14 +39,7 @@ def test_correct_gives_the_result_in_memory_and_keeps_the_rest(run, tmp_path, la
     np.testing.assert_array_equal(dense(result.X)[target], dense(adata.X)[target])
     pd.testing.assert_frame_equal(cs.get.parameters(result), cs.get.parameters(expected))
 
-    original = load(path)
-    pd.testing.assert_frame_equal(result.obs, original.obs)
-    pd.testing.assert_frame_equal(result.var, original.var)
-    pd.testing.assert_frame_equal(result.obsm["frame"], original.obsm["frame"])
-    for slot, key in (("layers", "counts"), ("obsm", "X_pca"), ("varm", "loadings"), ("obsp", "graph")):
-        assert_same(getattr(result, slot)[key], getattr(adata, slot)[key])
-    assert_same(result.raw.X, adata.X)
-    np.testing.assert_equal(result.uns["notes"], original.uns["notes"])
+    assert_rest_kept(result, adata, X=False)
     assert_same(ad.experimental.read_lazy(tmp_path / f"out.{new}").X, expected.X)
     assert contents(path) == before
     assert len(list(tmp_path.iterdir())) == 2
@@ -81,6 +67,7 @@ def test_correct_gives_the_result_in_memory_and_keeps_the_rest(run, tmp_path, la
         ("--obsm X_pca --divergence mmd --rng 3", {"obsm": "X_pca", "divergence": "mmd", "rng": 3}, "obsm.X_pca"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:X is corrected, but")
 def test_options_mean_what_they_do_in_python(run, tmp_path, flags, options, slot):
     adata = furnished()
     adata.obs["control"] = np.arange(600) % 3 > 0

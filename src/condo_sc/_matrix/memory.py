@@ -146,7 +146,7 @@ class InMemory:
 
         def read(task: tuple[np.ndarray, int]) -> scan.Seen:
             rows, slot = task
-            line = table.nonzero[slot], table.mean[slot], table.m2[slot], table.missing[slot]
+            line = tuple(array[slot] for array in table.arrays)
             if self.format == "dense":
                 return scan.scan_dense(self.values, rows, columns, line)
             return scan.scan_csr(*self._parts, self.shape[1], rows, columns, line)

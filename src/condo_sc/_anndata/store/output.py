@@ -36,7 +36,9 @@ def check_copyable(root: Element, path: Path, as_zarr: bool) -> None:
         raise ValueError(f"The input keeps some of its data in {str(linked[0])!r}. Give the output another name.")
     frames = [element for element in descendants(root) if kind(element) == "dataframe"] if as_zarr else []
     if slashed := [name for frame in frames for name in frame.attrs.get("column-order", ()) if "/" in str(name)]:
-        raise ValueError(f"A zarr store cannot hold the columns {listing(slashed)}. Rename them, or write an h5ad file.")
+        raise ValueError(
+            f"A zarr store cannot hold the columns {listing(slashed)}. Rename them, or write an h5ad file."
+        )
 
 
 def write(
@@ -102,7 +104,9 @@ def _write_parts(root: Element, out: Element, names: Collection[str], changes: M
     whole = copiers(root)
     for name in sorted(names):
         if name in _MAPPINGS:
-            writers = copiers(root.get(name)) | {place[1]: new for place, new in changes.items() if place[:-1] == (name,)}
+            writers = copiers(root.get(name)) | {
+                place[1]: new for place, new in changes.items() if place[:-1] == (name,)
+            }
             write_mapping({key: writer for key, writer in writers.items() if writer}, root.get(name), out, name)
         elif writer := changes.get((name,), whole.get(name)):
             writer(out, name)

@@ -55,4 +55,6 @@ def write_result(matrix: OnDisk, operation: Operation, cells: Assignment, group:
 
 def _holding(largest: int, dtype: np.dtype) -> np.dtype:
     """The input's type of index, if it is wide enough."""
-    return np.dtype(next(t for t in (dtype, np.int32, np.int64) if np.dtype(t).kind in "iu" and np.iinfo(t).max >= largest))
+    return np.dtype(
+        next(t for t in (dtype, np.int32, np.int64) if np.dtype(t).kind in "iu" and np.iinfo(t).max >= largest)
+    )

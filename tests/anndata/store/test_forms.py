@@ -1,0 +1,198 @@
+"""Files as other programs and other versions write them give the result that the data give in memory."""
+
+import inspect
+import shutil
+import warnings
+
+import anndata as ad
+import h5py
+import hdf5plugin
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import zarr
+from stored import (
+    DESIGN,
+    LAYOUTS,
+    as_anndata_07,
+    assert_rest_kept,
+    assert_same,
+    cells,
+    furnished,
+    in_memory,
+    load,
+    save,
+)
+
+import condo_sc as cs
+from condo_sc._anndata.store import arrays
+
+pytestmark = pytest.mark.filterwarnings("ignore:X is corrected, but")
+kinds = pytest.mark.parametrize("new", ["h5ad", "zarr"])
+
+
+@kinds
+@pytest.mark.parametrize("layout", ["dense", "csc"])
+def test_a_file_from_anndata_07_comes_out_in_the_present_format(run, tmp_path, layout, new):
+    adata = furnished(layout)
+    adata.obs = adata.obs.drop(columns="count")
+    adata.obsm["frame"]["type"] = adata.obs["cell_type"].cat.as_ordered()
+    adata.uns["ranks"] = np.rec.fromarrays([["a", "b"], ["c", "d"]], [("x", object), ("y", object)])
+    as_anndata_07(save(adata, tmp_path / "in.h5ad"))
+    assert run(f"correct in.h5ad out.{new} {DESIGN} --key-added new").err == ""
+    result = load(tmp_path / f"out.{new}")  # An element in the old format would warn.
+    assert_same(result.layers["new"], in_memory(adata).X)
+    assert_rest_kept(result, adata)
+    assert result.uns["ranks"]["y"].tolist() == ["c", "d"]
+    assert_same(ad.experimental.read_lazy(tmp_path / f"out.{new}").X, adata.X)
+
+
+@pytest.mark.skipif("compat" not in inspect.signature(ad.io.write_elem).parameters, reason="needs anndata 0.14")
+@kinds
+@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+def test_names_listed_apart_from_their_elements(run, tmp_path, kind, new):
+    adata = furnished()
+    adata.obs["CD4/CD8"] = np.arange(600.0)
+    adata.layers["a/b"], adata.uns["keys"], adata.uns["item_0"] = adata.X * 3, {"": 1}, "text"
+    save(adata, tmp_path / f"in.{kind}", compat="0.14")
+    run(f"correct in.{kind} first.{new} {DESIGN} --layer a/b --source v2")
+    run(f"correct first.{new} out.{new} {DESIGN} --layer a/b --source v3")
+    result = load(tmp_path / f"out.{new}")
+    adata.layers["a/b"] = cs.pp.apply(adata, cs.Correction.from_anndata(result), layer="a/b", out=True)
+    assert cs.Correction.from_anndata(result).sources == ("v2", "v3")
+    assert_rest_kept(result, adata)
+    assert (result.uns["keys"], result.uns["item_0"]) == ({"": 1}, "text")
+
+
+@kinds
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_attributes_of_a_fixed_length(run, tmp_path, layout, new):
+    def fix(_, element):
+        for key, value in element.attrs.items():
+            if np.asarray(value).dtype.kind in "OU":
+                element.attrs[key] = np.asarray(value).astype(bytes)
+
+    adata = furnished(layout)
+    with h5py.File(save(adata, tmp_path / "in.h5ad"), "r+") as file:
+        file.attrs["made by"] = "another language"
+        fix("", file)
+        file.visititems(fix)
+    run(f"correct in.h5ad out.{new} {DESIGN} --key-added new")
+    result, expected = load(tmp_path / f"out.{new}"), in_memory(adata).X
+    assert_same(result.layers["new"], expected)
+    assert_rest_kept(result, adata)
+    assert_same(ad.experimental.read_lazy(tmp_path / f"out.{new}").layers["counts"], adata.layers["counts"])
+    if new == "zarr":
+        assert zarr.open_group(tmp_path / "out.zarr").attrs["made by"] == "another language"
+
+
+@kinds
+@pytest.mark.parametrize("part", ["X", "X/data", "layers", "layers/counts/data", "obs/cell_type", "raw", "uns/notes"])
+def test_a_linked_folder_is_copied(run, tmp_path, part, new):
+    adata = furnished()
+    store = save(adata, tmp_path / "in.zarr")
+    shutil.move(store / part, tmp_path / "elsewhere")
+    (store / part).symlink_to(tmp_path / "elsewhere")
+    run(f"correct in.zarr out.{new} {DESIGN} --key-added new")
+    shutil.rmtree(tmp_path / "elsewhere")
+    result = load(tmp_path / f"out.{new}")
+    assert_same(result.layers["new"], in_memory(adata).X)
+    assert_rest_kept(result, adata)
+
+
+@kinds
+def test_what_hdf5_keeps_elsewhere_is_copied(run, tmp_path, new):
+    adata = furnished()
+    adata.varm["outside"] = np.arange(80.0).reshape(40, 2)
+    path, other = save(adata, tmp_path / "in.h5ad"), shutil.copy(tmp_path / "in.h5ad", tmp_path / "other.h5")
+    with h5py.File(path, "r+") as file:
+        for name in ("X", "layers/counts/data", "obs/cell_type", "uns"):
+            del file[name]
+            file[name] = h5py.ExternalLink("other.h5", name)
+        file["layers/soft"] = h5py.SoftLink("/X")
+        file["layers/hard"] = file["raw/X"]
+        labels = dict(file["obsm/X_pca"].attrs)
+        del file["obsm/X_pca"], file["varm/outside"]
+        layout = h5py.VirtualLayout((600, 5), float)
+        layout[:] = h5py.VirtualSource(str(other), "obsm/X_pca", (600, 5))
+        file.create_virtual_dataset("obsm/X_pca", layout).attrs.update(labels)
+        outside = file.create_dataset("varm/outside", data=adata.varm["outside"], external=tmp_path / "values.bin")
+        outside.attrs.update(labels)
+    run(f"correct in.h5ad out.{new} {DESIGN}")
+    other.unlink()
+    (tmp_path / "values.bin").unlink()
+    result = load(tmp_path / f"out.{new}")
+    assert_same(result.X, in_memory(adata).X)
+    assert_rest_kept(result, adata, X=False)
+    for name in ("soft", "hard"):
+        assert_same(result.layers[name], adata.X)
+
+
+@pytest.mark.parametrize(
+    ("codec", "kept"), [(hdf5plugin.Zstd(5), 32015), (hdf5plugin.Blosc(), 32001), (hdf5plugin.BZip2(), 1)]
+)
+@pytest.mark.parametrize("layout", ["csr", "dense"])
+def test_the_result_is_compressed_if_the_input_is(run, tmp_path, layout, codec, kept):
+    adata = cells(layout)
+    with h5py.File(save(adata, tmp_path / "in.h5ad"), "r+") as file:
+        ad.io.write_elem(file, "X", adata.X, dataset_kwargs=dict(codec))
+    run(f"correct in.h5ad out.h5ad {DESIGN}")
+    assert_same(load(tmp_path / "out.h5ad").X, in_memory(adata).X)
+    with h5py.File(tmp_path / "out.h5ad") as file:
+        values = file["X" if layout == "dense" else "X/data"]
+        assert values.id.get_create_plist().get_filter(0)[0] == kept
+        assert values.id.get_storage_size() < values.nbytes
+
+
+@pytest.mark.parametrize(
+    ("layout", "flags", "band", "shards"),
+    [
+        ("csr", "", 2**26, (3000,)),
+        ("csc", "", 1100, (1000,)),
+        ("dense", "", 2**26, (200, 20)),
+        ("dense", "", 2000, (50, 20)),
+        ("csc", "--no-keep-zeros", 2**26, (600, 40)),
+    ],
+)
+def test_shards_are_kept_and_each_is_written_once(run, tmp_path, monkeypatch, layout, flags, band, shards):
+    adata = cells(layout)
+    root = zarr.open_group(tmp_path / "in.zarr", mode="w", zarr_format=3)
+    grid = {"chunks": (100, 10), "shards": (200, 20)} if layout == "dense" else {"chunks": (500,), "shards": (3000,)}
+    with warnings.catch_warnings(action="ignore"):
+        ad.io.write_elem(root, "/", adata)
+        ad.io.write_elem(root, "X", adata.X, dataset_kwargs=grid)
+    written, store = [], zarr.storage.LocalStore.set
+    monkeypatch.setattr(zarr.storage.LocalStore, "set", lambda *args: written.append(args[1]) or store(*args))
+    monkeypatch.setattr(arrays, "_VALUES_PER_BAND", band)
+    run(f"correct in.zarr out.zarr {DESIGN} {flags}")
+    assert_same(load(tmp_path / "out.zarr").X, in_memory(adata, keep_zeros=False if flags else None).X)
+    name = "X" if len(shards) == 2 else "X/data"
+    assert zarr.open_array(tmp_path / "out.zarr" / name).shards == shards
+    pieces = [key for key in written if key.startswith(f"{name}/c/")]
+    assert len(pieces) == len(set(pieces)) > 0
+
+
+def test_a_column_with_a_slash_as_older_versions_stored_it(run, tmp_path):
+    adata = cells(n_cells=150)
+    adata.obs["ratio"] = 0.0
+    with h5py.File(save(adata, tmp_path / "in.h5ad"), "r+") as file:
+        file["obs/CD4/CD8"] = file["obs/ratio"]
+        file["obs"].attrs["column-order"] = [*adata.obs.columns, "CD4/CD8"]
+    run(f"correct in.h5ad out.h5ad {DESIGN}")
+    assert (load(tmp_path / "out.h5ad").obs["CD4/CD8"] == 0).all()
+    assert "cannot hold the columns 'CD4/CD8'" in run(f"correct in.h5ad out.zarr {DESIGN}", 1).err
+
+
+def test_a_file_with_no_x_and_no_mappings(run, tmp_path):
+    adata = cells()
+    with h5py.File(
+        save(ad.AnnData(obs=adata.obs, var=adata.var, layers={"log": adata.X}), tmp_path / "in.h5ad"), "r+"
+    ) as file:
+        del file["uns"], file["varm"], file["obsm"]
+        ad.io.write_elem(file["layers"], "empty", sp.csr_matrix(adata.shape, dtype=np.float32))
+    assert "no 'X'. Its layers (--layer) are 'empty', 'log'" in run(f"correct in.h5ad out.zarr {DESIGN}", 1).err
+    run(f"correct in.h5ad out.zarr {DESIGN} --layer log")
+    result = load(tmp_path / "out.zarr")
+    assert result.X is None
+    assert result.layers["empty"].nnz == 0
+    assert_same(result.layers["log"], in_memory(adata).X)
