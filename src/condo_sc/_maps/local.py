@@ -10,7 +10,7 @@ import numpy as np
 from .._matrix.blend import Source, Tables, blend
 from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form
-from .._matrix.recognise import Classifier, Landmarks
+from .._matrix.recognise import Axes, Classifier, Landmarks
 from .._utils.messages import warn
 from .base import Map, Status
 from .scale_shift import ScaleShift
@@ -139,6 +139,5 @@ class Local(Map):
 
     def _classifier(self, source: int, states: slice) -> Classifier:
         landmarks = Landmarks.of(self.centre[states], self.sharpness[source], self.load[source])
-        axes = np.ascontiguousarray(self.discriminant[states].T)
-        offset = self.offset[states] - landmarks.middle @ axes
-        return Classifier(landmarks, axes, offset, self.usual[states], self.spread[states])
+        axes = Axes.of(self.discriminant[states], landmarks.centre.mean(axis=0, dtype=float))
+        return Classifier(landmarks, axes, self.offset[states], self.usual[states], self.spread[states])

@@ -108,11 +108,13 @@ def _map_values(values: np.ndarray, genes: np.ndarray, weights: np.ndarray, tabl
     shared, ceiling, bounded = tables.shared, tables.ceiling, True
     for n in range(len(values)):
         out[n] = 0
+        bounded &= abs(values[n]) != np.inf
     for state in range(len(weights)):
-        change, weight = tables.change[state], weights[state]
-        for n in range(len(values) if weight else 0):
-            gene = np.uintp(genes[n])
-            out[n] += weight * (change[gene, 0] * np.float64(values[n]) + change[gene, 1])
+        if weights[state]:
+            change, weight = tables.change[state], weights[state]
+            for n in range(len(values)):
+                gene = np.uintp(genes[n])
+                out[n] += weight * (change[gene, 0] * np.float64(values[n]) + change[gene, 1])
     for n in range(len(values)):
         gene, value = np.uintp(genes[n]), np.float64(values[n])
         plain = shared[gene, 0] * value + shared[gene, 1]
@@ -120,7 +122,6 @@ def _map_values(values: np.ndarray, genes: np.ndarray, weights: np.ndarray, tabl
         result = top if result > top else result
         result = floor if result < floor else result
         out[n] = result if value != 0 else 0.0
-        bounded &= abs(value) != np.inf
     return bounded
 
 
@@ -210,11 +211,7 @@ def _write_stored(matrix: Rows, cells: np.ndarray, weights: np.ndarray, tables: 
                 while old < len(genes) and genes[old] < gene:
                     new_values[new], new_genes[new], old, new = mapped[old], genes[old], old + 1, new + 1
                 new_values[new], new_genes[new], lifted[gene], new = lifted[gene], gene, 0.0, new + 1
-        for n in range(len(genes) - old):
-            new_values[np.uintp(new + n)], new_genes[np.uintp(new + n)] = (
-                mapped[np.uintp(old + n)],
-                genes[np.uintp(old + n)],
-            )
+        _copy_run(mapped[old:], genes[old:], new_values[new:], new_genes[new:])
         bounded &= is_bounded(new_values)
     return bounded
 
@@ -247,6 +244,11 @@ def _write_dense(
 def _copy(matrix: Rows, cells: np.ndarray, out: Rows) -> None:
     data, indices, indptr = matrix
     for cell in cells:
-        old, new = np.uintp(indptr[cell]), np.uintp(out[2][cell])
-        for n in range(np.uintp(indptr[cell + 1] - indptr[cell])):
-            out[0][new + n], out[1][new + n] = data[old + n], indices[old + n]
+        old, new = slice(indptr[cell], indptr[cell + 1]), out[2][cell]
+        _copy_run(data[old], indices[old], out[0][new:], out[1][new:])
+
+
+@kernel
+def _copy_run(values: np.ndarray, genes: np.ndarray, new_values: np.ndarray, new_genes: np.ndarray) -> None:
+    for n in range(len(genes)):
+        new_values[n], new_genes[n] = values[n], genes[n]

@@ -19,6 +19,8 @@ ALIKE, UNLIKE = 3.0, 4.0
 _FAINT = 0.01
 # No gene counts as more tolerances away than this, or the sum over a cell's zeros would drown the rest in rounding.
 _FARTHEST = 100.0
+# The compiler's vector loop takes this many numbers at a time.
+_LANES = 16
 
 
 class Landmarks(NamedTuple):
@@ -26,8 +28,6 @@ class Landmarks(NamedTuple):
 
     centre: np.ndarray
     """(states, genes)."""
-    middle: np.ndarray
-    """(genes,) the mean of the centres."""
     sharpness: np.ndarray
     """(genes,) one over the deviation that a gene is allowed; zero for a gene that does not count."""
     load: np.ndarray
@@ -40,7 +40,7 @@ class Landmarks(NamedTuple):
     @classmethod
     def of(cls, centre: np.ndarray, sharpness: np.ndarray, load: np.ndarray) -> "Landmarks":
         empty = (np.minimum(np.abs(centre.astype(float) * sharpness), _FARTHEST) ** 4).sum(axis=1)
-        return cls(centre, centre.mean(axis=0, dtype=float), sharpness, load, float(load.sum(dtype=float)), empty)
+        return cls(centre, sharpness, load, float(load.sum(dtype=float)), empty)
 
 
 def as_rows(values: Any) -> Rows:
@@ -63,54 +63,68 @@ def _compress(matrix: np.ndarray) -> Rows:
     return data, indices, indptr
 
 
+class Axes(NamedTuple):
+    """Directions that involve only some of the genes, from an origin."""
+
+    row: np.ndarray
+    """(genes,) where each stands in the next two; -1 if it is not involved."""
+    table: np.ndarray
+    """(involved genes, axes), padded with empty axes."""
+    origin: np.ndarray
+    n_axes: int
+
+    @classmethod
+    def of(cls, directions: np.ndarray, origin: np.ndarray) -> "Axes":
+        """From (axes, genes) `directions`."""
+        involved = directions.any(axis=0)
+        table = np.pad(directions[:, involved].T.astype(float, order="C"), ((0, 0), (0, -len(directions) % _LANES)))
+        row = np.where(involved, involved.cumsum() - 1, -1).astype(np.int32)
+        return cls(row, np.ascontiguousarray(table), origin[involved], len(directions))
+
+    def project(self, matrix: Rows, cells: np.ndarray) -> np.ndarray:
+        """(cells, axes) their coordinates."""
+        return (_project(matrix, cells, self) - self.origin @ self.table)[:, : self.n_axes]
+
+
 @kernel
-def project(matrix: Rows, cells: np.ndarray, axes: np.ndarray, middle: np.ndarray) -> np.ndarray:
-    """(cells, axes) their products with (genes, axes) `axes`."""
+def _project(matrix: Rows, cells: np.ndarray, axes: Axes) -> np.ndarray:
     data, indices, indptr = matrix
-    result = np.zeros((len(cells), axes.shape[1]))
+    row, table, origin = axes.row, axes.table, axes.origin
+    result = np.zeros((len(cells), table.shape[1]))
+    x, rows = np.zeros(len(origin) + 4), np.zeros(len(origin) + 4, np.uint32)
     for place, cell in enumerate(cells):
         values, genes = data[indptr[cell] : indptr[cell + 1]], indices[indptr[cell] : indptr[cell + 1]]
-        for first in range(0, axes.shape[1], 4):
-            _add_four(values, genes, axes, first, middle, result[place])
+        n_involved, out = 0, result[place]
+        for n in range(len(values)):
+            found = row[np.uintp(genes[n])]
+            x[np.uintp(n_involved)], rows[np.uintp(n_involved)] = values[n], found
+            n_involved += found >= 0
+        for n in range(n_involved):
+            if x[n] != x[n]:
+                x[n] = origin[rows[n]]
+        for n in range(n_involved, n_involved + 4):
+            x[n], rows[n] = 0, 0
+        # Four genes at a time, so that the sums go through memory a quarter as often.
+        for n in range(0, n_involved, 4):
+            a, b, c, d, i, j, k, m = x[n], x[n + 1], x[n + 2], x[n + 3], rows[n], rows[n + 1], rows[n + 2], rows[n + 3]
+            for axis in range(len(out)):
+                out[axis] += (a * table[i, axis] + b * table[j, axis]) + (c * table[k, axis] + d * table[m, axis])
     return result
 
 
-@lean_kernel
-def _add_four(
-    values: np.ndarray, genes: np.ndarray, axes: np.ndarray, first: int, middle: np.ndarray, out: np.ndarray
-) -> None:
-    """Four sums stay in registers, where a loop of unknown length would go through memory."""
-    last = len(out) - 1
-    i, j, k, m = (
-        np.uintp(first),
-        np.uintp(min(first + 1, last)),
-        np.uintp(min(first + 2, last)),
-        np.uintp(min(first + 3, last)),
-    )
-    a = b = c = d = 0.0
-    for n in range(len(values)):
-        gene, value = np.uintp(genes[n]), np.float64(values[n])
-        if value != value:
-            value = middle[gene]
-        a, b, c, d = (
-            a + value * axes[gene, i],
-            b + value * axes[gene, j],
-            c + value * axes[gene, k],
-            d + value * axes[gene, m],
-        )
-    out[i], out[j], out[k], out[m] = a, b, c, d
-
-
 @kernel
-def squared_lengths(matrix: Rows, cells: np.ndarray, weight: np.ndarray, middle: np.ndarray) -> np.ndarray:
-    """(cells,) weighted squared distances from `middle`, less that of a cell of zeros."""
+def squared_lengths(matrix: Rows, cells: np.ndarray, weight: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """(cells,) weighted squared distances from the origin, less that of a cell of zeros."""
     data, indices, indptr = matrix
-    result = np.zeros(len(cells))
+    result = np.empty(len(cells))
     for place, cell in enumerate(cells):
-        for n in range(indptr[cell], indptr[cell + 1]):
-            gene = indices[n]
-            value = middle[gene] if np.isnan(data[n]) else data[n]
-            result[place] += weight[gene] * value * (value - 2 * middle[gene])
+        values, genes = data[indptr[cell] : indptr[cell + 1]], indices[indptr[cell] : indptr[cell + 1]]
+        total = 0.0
+        for n in range(len(values)):
+            gene = np.uintp(genes[n])
+            value = origin[gene] if values[n] != values[n] else values[n]
+            total += weight[gene] * value * (value - 2 * origin[gene])
+        result[place] = total
     return result
 
 
@@ -146,8 +160,7 @@ class Classifier(NamedTuple):
     """Linear discriminants between one batch's states, and how far from each its own cells lie."""
 
     landmarks: Landmarks
-    axes: np.ndarray
-    """(genes, states)."""
+    axes: Axes
     offset: np.ndarray
     usual: np.ndarray
     spread: np.ndarray
@@ -155,7 +168,7 @@ class Classifier(NamedTuple):
     def weigh(self, matrix: Rows, cells: np.ndarray) -> np.ndarray:
         """(cells, states) each state's share in a cell's map. What is short of one goes to the shared map."""
         with np.errstate(invalid="ignore", over="ignore"):  # An infinite value is refused when it is mapped.
-            scores = project(matrix, cells, self.axes, self.landmarks.middle) + self.offset
+            scores = self.axes.project(matrix, cells) + self.offset
             best = scores.argmax(axis=1)
             shares = np.maximum(np.exp(scores - scores.max(axis=1, keepdims=True)) - _FAINT, 0)
             excess = (distances(matrix, cells, best, self.landmarks) - self.usual[best]) / self.spread[best]

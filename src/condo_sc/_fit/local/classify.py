@@ -11,13 +11,14 @@ import numpy as np
 
 from ..._matrix.memory import InMemory
 from ..._matrix.operation import Assignment, Form, Operation
-from ..._matrix.recognise import Landmarks, as_rows, distances, project, squared_lengths
-from ..._matrix.threads import run
+from ..._matrix.recognise import Axes, Landmarks, as_rows, distances, squared_lengths
+from ..._matrix.threads import run, spans
 from ..method import Study
 from .sides import TINY, Side
 from .states import States
 
-_CELLS_PER_STATE = 1000
+_CELLS_PER_STATE, _CELLS_PER_TASK = 500, 500
+_MOST_GENES = 2000
 # A gene has half its weight in the odds when its states differ this many times more than chance would have it.
 _HALF_WEIGHT = 4.0
 # A state's distances are pulled towards those of all states by this many cells, and vary by no less than this.
@@ -38,10 +39,12 @@ class Recognition(NamedTuple):
 
 class _Frame(NamedTuple):
     landmarks: Landmarks
+    middle: np.ndarray
     weight: np.ndarray
     """(genes,)."""
-    axes: np.ndarray
-    """(genes, states + 1) towards each centre, and last along the mean cell, which stands for depth."""
+    directions: np.ndarray
+    """(states + 1, genes) towards each centre, and last along the mean cell, which stands for depth."""
+    axes: Axes
 
 
 def learn_states(study: Study, states: States, sides: dict[int, Side]) -> dict[int, Recognition]:
@@ -61,8 +64,8 @@ def learn_states(study: Study, states: States, sides: dict[int, Side]) -> dict[i
         cells, sizes = np.flatnonzero(source == i), states.sizes[i + 1, own]
         distance, length, coordinates = measured[cells, 0], measured[cells, 1], measured[cells, 2 : len(own) + 3]
         discriminant, offset = _discriminants(coordinates, length, place[cells], sizes)
-        centre, _, sharpness, load, *_ = frame.landmarks
-        odds = (frame.axes[columns] @ discriminant).T
+        centre, sharpness, load, *_ = frame.landmarks
+        odds = discriminant.T @ frame.directions[:, columns]
         usual, spread = _usual_distances(distance, place[cells], sizes)
         results[i] = Recognition(centre[:, columns], odds, offset, sharpness[columns], load[columns], usual, spread)
     return results
@@ -81,14 +84,18 @@ def _frame(side: Side, columns: np.ndarray, width: int) -> _Frame:
     precision = (n_values > 0) / (within + typical / 2)
     weight = precision * between / (between + _HALF_WEIGHT * (within + typical / 20))
 
+    telling = between * precision
+    weight *= telling >= np.sort(telling)[-_MOST_GENES:][0]
+
     def widen(array: np.ndarray) -> np.ndarray:
         result = np.zeros((*array.shape[:-1], width))
         result[..., columns] = array
         return result
 
     landmarks = Landmarks.of(widen(centre), widen(np.sqrt(precision)), widen((within * precision) ** 2))
-    axes = np.vstack([landmarks.centre - landmarks.middle, landmarks.middle]) * widen(weight)
-    return _Frame(landmarks, widen(weight), np.ascontiguousarray(axes.T))
+    middle = widen(centre.mean(axis=0))
+    directions = np.vstack([landmarks.centre - middle, middle]) * widen(weight)
+    return _Frame(landmarks, middle, widen(weight), directions, Axes.of(directions, middle))
 
 
 @dataclass(frozen=True)
@@ -98,22 +105,23 @@ class _Measure(Operation):
     frames: dict[int, _Frame]
 
     def result(self, given: Form) -> Form:
-        return Form(2 + max(frame.axes.shape[1] for frame in self.frames.values()), np.dtype(float), False)
+        return Form(2 + max(frame.axes.n_axes for frame in self.frames.values()), np.dtype(float), False)
 
     def apply(self, block: InMemory, cells: Assignment) -> Any:
         result = np.zeros((block.shape[0], self.result(block.form).width))
 
-        def measure(source: int) -> None:
-            own, (landmarks, weight, axes) = np.flatnonzero(cells.source == source), self.frames[source]
-            for part in np.array_split(own, len(own) // _CELLS_PER_STATE + 1):
-                matrix, rows = as_rows(values[part]), np.arange(len(part))
-                result[part, 0] = distances(matrix, rows, cells.technical["state"][part], landmarks)
-                result[part, 1] = squared_lengths(matrix, rows, weight, landmarks.middle) + weight @ landmarks.middle**2
-                coordinates = project(matrix, rows, axes, landmarks.middle) - landmarks.middle @ axes
-                result[part, 2 : 2 + axes.shape[1]] = coordinates
+        whole = None if block.format == "dense" else as_rows(block.values)
 
-        values = block.values.tocsr() if block.format == "csc" else block.values
-        run(measure, np.unique(cells.source[cells.source >= 0]).tolist(), block.n_jobs, "Learning states")
+        def measure(task: tuple[_Frame, np.ndarray]) -> None:
+            (landmarks, middle, weight, _, axes), own = task
+            matrix, rows = (whole, own) if whole else (as_rows(block.values[own]), np.arange(len(own)))
+            result[own, 0] = distances(matrix, rows, cells.technical["state"][own], landmarks)
+            result[own, 1] = squared_lengths(matrix, rows, weight, middle) + weight @ middle**2
+            result[own, 2 : 2 + axes.n_axes] = axes.project(matrix, rows)
+
+        members = ((frame, np.flatnonzero(cells.source == source)) for source, frame in self.frames.items())
+        tasks = [(frame, own[span]) for frame, own in members for span in spans(len(own), _CELLS_PER_TASK)]
+        run(measure, tasks, block.n_jobs, "Learning states")
         return result
 
 

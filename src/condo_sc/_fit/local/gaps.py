@@ -13,7 +13,8 @@ from ..._matrix.threads import kernel
 from .sides import TINY, Curve, clear_mean
 
 _TAIL_DOF = 4.0
-_ROUNDS = 6
+# The variances are learned in this many rounds, on about this many genes from all along the range of expression.
+_ROUNDS, _LEARNING_GENES = 5, 2000
 # Past about this many cells, a state's gaps differ from the trend more by their own effects than by noise.
 _ENOUGH_CELLS = 10
 # States that resemble each other along this many axes of expression may share an effect.
@@ -45,10 +46,14 @@ def shrink_gaps(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expressio
     variances = np.r_[0.6, np.full(features.shape[2] - 1, 0.1), 0.2]
     factor = (_TAIL_DOF + (gap**2 * precision / (1 + precision)).mean(axis=1)) / (_TAIL_DOF + 1)
     found = Gaps(*np.empty((2, *gap.shape)))
+    some = np.argsort(expression.sum(axis=0))[:: -(-len(gap) // _LEARNING_GENES)]
+    sample, factors = (gap[some], precision[some], features[some]), factor[some]
     for _ in range(_ROUNDS):
-        squares, shares, spread = _update(gap, precision, features, variances, factor, found)
+        squares, shares, spread = _update(*sample, variances, factors, found)
         # The fixed point of the marginal likelihood, less one standard error: weak evidence leaves no variance at all.
         variances *= np.maximum(squares - np.sqrt(2 * spread), 0) / (shares + TINY)
+    for _ in range(2):  # Once for each gene's factor, and once with it.
+        _update(gap, precision, features, variances, factor, found)
     return Gaps((trend + found.mean.T * size) * unit, found.variance.T * (size * unit) ** 2)
 
 
