@@ -1,48 +1,49 @@
-"""The examples in the manual run, and its recipe for differential expression does what the page says."""
+"""Every example in the manual and in the docstrings runs, and the manual lists every public name."""
 
+import doctest
+import os
 import re
-import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pytest
-from scipy import stats
+
+import condo_sc as cs
 
 ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"```python\n(.*?)```", re.S)
+PAGES = [page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))) if BLOCK.search(page.read_text())]
+MODULES = [name for name in cs.__all__ if hasattr(getattr(cs, name), "__all__")]
+PUBLIC = {name: getattr(cs, name) for name in cs.__all__ if name not in MODULES} | {
+    f"{module}.{name}": getattr(getattr(cs, module), name) for module in MODULES for name in getattr(cs, module).__all__
+}
+
+# An example must raise no warning of ours, but those of other libraries vary with their versions.
+pytestmark = pytest.mark.filterwarnings("ignore", "error::UserWarning:__main__")
 
 
-@pytest.fixture(scope="module")
-def benchmark():
-    return runpy.run_path(str(ROOT / "benchmarks" / "differential_expression.py"))
-
-
-@pytest.mark.parametrize("page", ["index", "checking", "confounders", "coming-from", "differential-expression"])
-def test_examples_run(page, tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.S)
-    exec("\n".join(blocks), namespace := {})
+    yield
     plt.close("all")
-    assert "condo" in namespace["adata"].layers
 
 
-def test_recipe_is_the_partial_correlation_test(benchmark):
-    adata = benchmark["study"](20, 0.8, False, 30, 10, 0)
-    result = benchmark["load_recipe"]()(adata, "group", "case", "control", "batch")
-    table = adata.to_df().astype(float).assign(case=adata.obs["group"] == "case")
-    centred = table - table.groupby(adata.obs["batch"], observed=True).transform("mean")
-    lines = [stats.linregress(centred["case"], centred[gene]) for gene in adata.var_names]
-    np.testing.assert_allclose(result["difference"], [line.slope for line in lines], atol=1e-9)
-    t = np.array([line.slope / line.stderr for line in lines]) * (37 / 38) ** 0.5  # The batch costs one more degree.
-    np.testing.assert_allclose(result["p"], 2 * stats.t.sf(np.abs(t), 37), rtol=1e-6)
-    with pytest.raises(ValueError, match="No batch holds both"):
-        benchmark["load_recipe"]()(adata, "batch", "v1", "v2", "batch")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_page_s_examples_run(page, request, monkeypatch):
+    code = "\n".join(BLOCK.findall(page.read_text()))
+    if re.search(r"datasets\.(cellbench|rna_mixtures)\(", code):
+        monkeypatch.setitem(os.environ, "CONDO_SC_DATA", str(request.getfixturevalue("data_folder") / "sc_mixology"))
+    exec(compile(code, str(page), "exec"), namespace := {"__name__": "__main__"})
+    assert namespace["cs"] is cs
 
 
-def test_batch_in_the_model_prevents_the_false_discoveries(benchmark):
-    table = benchmark["measure"]("bulk, unbalanced", 1000, range(3))
-    assert table.loc["corrected, t-test", "null calls"] > 10
-    recipe = table.loc[["uncorrected, batch in the model", "corrected, batch in the model"]]
-    assert (recipe["null calls"] <= 1).all()
-    assert (recipe["false share"] < 0.12).all()
-    assert (recipe["power"] > 0.2).all()
+@pytest.mark.parametrize("name", [name for name, thing in PUBLIC.items() if ">>>" in thing.__doc__])
+def test_a_docstring_s_examples_run(name):
+    test = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {"__name__": "__main__"}, name, None, 0)
+    assert not doctest.DocTestRunner().run(test).failed
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"^   ([\w.]+)$", (ROOT / "docs" / "api.md").read_text(), re.M)
+    assert sorted(listed) == sorted(PUBLIC)

@@ -21,7 +21,7 @@ def adata():
 
 @pytest.mark.parametrize("key", [None, "layer"])
 def test_an_interrupt_at_any_line_leaves_both_or_neither(adata, key):
-    outcomes = set()
+    outcomes, correction = set(), fitted(adata)
     for stop in range(1000):
         data, lines = adata.copy(), iter(range(stop))
 
@@ -32,7 +32,7 @@ def test_an_interrupt_at_any_line_leaves_both_or_neither(adata, key):
 
         sys.settrace(trace)
         try:
-            cs.pp.correct(data, "batch", "type", target="t", key_added=key)
+            cs.pp.apply(data, correction, key_added=key)
         except KeyboardInterrupt:
             written = key in data.layers if key else not np.array_equal(data.X, adata.X)
             outcomes.add((written, bool(data.uns), bool(len(data.varm))))

@@ -42,10 +42,7 @@ class Recorder:
         label = (written.key or "X").replace("/", "_")
         wanted = label if written != read and written.key else DEFAULT_NAME
         for name in (wanted, f"{DEFAULT_NAME}_{label}", f"{DEFAULT_NAME}_{written.attribute}_{label}"):
-            # Whatever else `uns` holds under a name, another matrix's record included, stays.
-            reserved = name in _RESERVED or name.endswith(("_colors", "_sizes")) or name.startswith("dendrogram_")
-            reserved |= name != DEFAULT_NAME and any(f"{name}_{part}" in adata.varm for part in ScaleShift.GENE_ARRAYS)
-            if not (reserved or name in adata.uns or (name != DEFAULT_NAME and name in adata.obs.columns)):
+            if _is_free(adata, name):
                 return cls(read, written, name)
         raise ValueError(
             f"uns[{name!r}] is taken, so the record has no place. Delete it, or choose another {option('key_added')}."
@@ -99,6 +96,14 @@ class Recorder:
             described = "both steps as one map" if composed else "only this last step"
             _warn_of_repeat(entry, f" uns[{self.name!r}] describes {described}.")
         return composed or correction, composed is None
+
+
+def _is_free(adata: AnnData, name: str) -> bool:
+    """Whether a record of this name would overwrite nothing, and be safe from what scanpy keeps for a column."""
+    if name in adata.uns or name in _RESERVED or name.startswith("dendrogram_"):
+        return False
+    kept = {f"{column}{suffix}" for column in adata.obs.columns for suffix in ("", "_colors", "_sizes")}
+    return name == DEFAULT_NAME or not (name in kept or any(f"{name}_{a}" in adata.varm for a in ScaleShift.GENE_ARRAYS))
 
 
 def record_of(adata: AnnData, slot: Slot) -> str | None:

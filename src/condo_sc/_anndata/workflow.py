@@ -145,7 +145,10 @@ def as_correction(fitted: Fitted, request: Request, embedding: bool, fit_on: Any
 
 
 def summary(correction: Correction) -> str:
-    text = f"Learned to map batch {listing(correction.sources)} onto {listing(dict.fromkeys(correction._references.values()))}"
+    targets = dict.fromkeys(correction._references.values())
+    text = f"Learned to map batch {listing(correction.sources)} onto {listing(targets)}"
+    if correction.remove:
+        text += f", after removing {listing(correction.remove)}"
     if arrays := correction._map.parameters():
         counts = np.bincount(arrays["status"].ravel(), minlength=len(STATUS_NAMES))
         what = "Genes" if len(correction.sources) == 1 else "Genes, summed over sources"
