@@ -103,7 +103,9 @@ def _is_free(adata: AnnData, name: str) -> bool:
     if name in adata.uns or name in _RESERVED or name.startswith("dendrogram_"):
         return False
     kept = {f"{column}{suffix}" for column in adata.obs.columns for suffix in ("", "_colors", "_sizes")}
-    return name == DEFAULT_NAME or not (name in kept or any(f"{name}_{a}" in adata.varm for a in ScaleShift.GENE_ARRAYS))
+    return name == DEFAULT_NAME or not (
+        name in kept or any(f"{name}_{a}" in adata.varm for a in ScaleShift.GENE_ARRAYS)
+    )
 
 
 def record_of(adata: AnnData, slot: Slot) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from .. import __version__
 from .._utils.lazy import load
 from .._utils.messages import speaking_as_command
-from .paths import check_paths
+from .paths import checked_paths
 
 COMMANDS = {
     "correct": ("correct", "learn a correction and write the corrected data"),
@@ -41,11 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings(), speaking_as_command():
             warnings.simplefilter("default", UserWarning)
-            warnings.filterwarnings("ignore", "zarr v3 autosharding")  # anndata 0.12 says so for every array.
             warnings.showwarning = _show_warning
-            if hasattr(args, "input"):
-                check_paths(args)
-            load(__name__, f"{COMMANDS[args.command][0]}:run_{args.command}")(args)
+            with checked_paths(args):
+                load(__name__, f"{COMMANDS[args.command][0]}:run_{args.command}")(args)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (ValueError, KeyError, TypeError, OSError, MemoryError) as error:

@@ -14,13 +14,15 @@ from .._fit.options import Options, check_n_jobs
 from .._utils.messages import listing
 from . import tables
 from .data import Data, open_data
+from .report import reporting
 
 
 def run_correct(args: Namespace) -> None:
     with _learned(args) as (data, job, correction):
         delivery = workflow.for_fitted_cells(job, correction)
-        data.write([delivery])
-    _say(args, _fit_summary(correction), _output_summary(args, delivery))
+        with reporting(data, delivery):
+            data.write([delivery])
+            _say(args, _fit_summary(correction), _output_summary(args, delivery))
 
 
 def run_fit(args: Namespace) -> None:
