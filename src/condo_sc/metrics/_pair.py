@@ -1,22 +1,28 @@
 """Finding the values from before and after a correction, for scores and plots alike."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
+from anndata import AnnData, Raw
+from scipy.sparse import issparse
 
 from .._anndata.columns import check_anndata, read_batches, read_confounders
 from .._anndata.record import still_holds
 from .._anndata.slots import Slot
+from .._anndata.workflow import assign
 from .._correction.correction import Correction, read_record
-from .._correction.records import find_record, records
+from .._correction.records import find_record, gene_names, records
 from .._design.batches import Batches
-from .._matrix import Matrix, wrap
+from .._matrix import wrap
+from .._matrix.sample import hold
 from .._utils.messages import listing, warn
+from ._sample import Sample
+
+_CHECKED_CELLS = 8
 
 
 @dataclass(frozen=True)
@@ -25,13 +31,25 @@ class Side:
 
     adata: AnnData
     slot: Slot
+    genes: np.ndarray | None = None
+    """The columns that match those of the other side, where they differ."""
+    counts: bool = False
+    """Whether it is scored as log counts per million."""
 
     @property
-    def matrix(self) -> Matrix:
-        return wrap(self.slot.read(self.adata), None)
+    def features(self) -> pd.Index:
+        names = self.slot.features(self.adata)
+        return names if self.genes is None else names[self.genes]
 
-    def rows(self, cells: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
-        values = self.matrix.rows(cells, columns)
+    def sample(self, cells: np.ndarray) -> Sample:
+        """Some ascending cells."""
+        values, rows = hold(self.slot.read(self.adata), cells)
+        return Sample(str(self.slot), values, rows, None, None, self.genes, self.counts, self.slot.embedding)
+
+    def column(self, position: int) -> np.ndarray:
+        """(cells, 1) one feature as it is stored."""
+        columns = np.array([position if self.genes is None else self.genes[position]])
+        values = wrap(self.slot.read(self.adata), None).rows(np.arange(self.adata.n_obs), columns)
         if np.isinf(values).any():
             raise ValueError(f"{str(self.slot)!r} holds infinite values. Replace them with NaN, which is ignored.")
         return values
@@ -41,11 +59,32 @@ class Side:
 class Pair:
     before: Side
     after: Side | None
-    """None if nothing has been corrected yet."""
+    """None if nothing has been corrected yet, or if the correction is to be applied as the cells are read."""
     batches: Batches
     confounders: pd.DataFrame
     correction: Correction | None
     """The recorded correction that made `after`."""
+    adata: AnnData
+    """Whose ``obs`` and ``uns`` describe the cells."""
+
+    @property
+    def same_features(self) -> bool:
+        """Whether both sides hold the same genes, so that each can be followed from one to the other."""
+        embeds = self.after.slot.embedding if self.after else self.correction and self.correction._map.EMBEDS
+        return not (self.before.slot.embedding or embeds)
+
+    def samples(self, cells: np.ndarray) -> list[Sample]:
+        """Some ascending cells before, and after if there is a correction."""
+        before = self.before.sample(cells)
+        if self.after is not None:
+            return [before, self.after.sample(cells)]
+        if self.correction is None:
+            return [before]
+        return [before, before.mapped(self.correction._map, assign(self.adata, self.correction)[cells])]
+
+
+class NoBeforeError(ValueError):
+    """The correction replaced its input, and no copy was named."""
 
 
 def find_pair(
@@ -60,6 +99,8 @@ def find_pair(
     check_anndata(adata)
     if key is not None and after is not None:
         raise ValueError("key and after both name the corrected values. Give only one of them.")
+    if raw := isinstance(before, Raw) or (isinstance(before, str) and before in ("raw", "raw.X")):
+        before = _from_raw(adata, before if isinstance(before, Raw) else adata.raw)
     late = None if after is None else Slot.parse(after, "after")
     early = None if before is None or isinstance(before, AnnData) else Slot.parse(before, "before")
     name = _record_name(adata, early, late, key)
@@ -71,14 +112,15 @@ def find_pair(
         if not before.obs_names.equals(adata.obs_names):
             raise ValueError("before must hold the same cells in the same order. Pass before[adata.obs_names].")
         late = late or Slot()
-        first = Side(before, early or late)
+        slot = Slot() if raw else early or (late if late.exists(before) else Slot())
+        first = Side(before, slot, None if slot.embedding else _matching(gene_names(before), gene_names(adata)))
     else:
         first = Side(adata, early or Slot())
         if first.slot == late:
-            raise ValueError(
+            raise NoBeforeError(
                 f"{str(late)!r} holds the corrected values, and those from before are needed too. Correct with "
-                "key_added='condo', which keeps both, or say where they are: before='layers.name', or before=an "
-                "uncorrected AnnData."
+                "key_added='condo', which keeps both, or say where they are: before='layers.name', before='raw', or "
+                "before=an uncorrected AnnData."
             )
     if correction is not None:
         batch_key = correction.batch_key if batch_key is None else batch_key
@@ -88,11 +130,64 @@ def find_pair(
             "No recorded correction tells the batches and the confounders. Give batch_key and confounder_keys."
         )
     confounders = read_confounders(adata, confounder_keys, batch_key)
-    second = None if late is None else Side(adata, late)
-    pair = Pair(first, second, read_batches(adata, batch_key), confounders, correction)
-    if before is None and name is not None:
+    counts = maps_counts(correction)
+    second = None if late is None else Side(adata, late, counts=counts)
+    pair = Pair(replace(first, counts=counts), second, read_batches(adata, batch_key), confounders, correction, adata)
+    if name is not None and before is None:
         _warn_if_stale(adata, records(adata)[name])
+    elif name is not None and not adata.uns[name]["stacked"] and _leads_to(pair) is False:
+        warn(
+            f"The recorded correction does not turn the values given as before into {str(late)!r}, so the comparison "
+            "also shows whatever else was done to either. Both must be normalised alike, and neither scaled since."
+        )
     return pair
+
+
+def maps_counts(correction: Correction | None) -> bool:
+    return correction is not None and correction.options.get("transform_type") == "counts"
+
+
+def _from_raw(adata: AnnData, raw: Raw | None) -> AnnData:
+    if raw is None:
+        raise ValueError("before='raw', but adata has no raw. Name a layer, as in before='layers.name'.")
+    if not raw.obs_names.equals(adata.obs_names):
+        raise ValueError("before must hold the same cells in the same order. For adata's own raw, pass before='raw'.")
+    result = AnnData(obs=pd.DataFrame(index=adata.obs_names), var=raw.var)
+    result.X = raw.X
+    return result
+
+
+def _matching(own: pd.Index, wanted: pd.Index) -> np.ndarray | None:
+    """Where each of the corrected genes stands among those from before; None if they are the same."""
+    if own.equals(wanted):
+        return None
+    if len(missing := wanted.difference(own, sort=False)):
+        raise ValueError(f"before lacks the genes {listing(missing, 5)}. Subset adata to the genes that both have.")
+    if not own.is_unique:
+        raise ValueError("before has other genes than adata, and repeats some names. Call var_names_make_unique().")
+    return own.get_indexer(wanted)
+
+
+def _leads_to(pair: Pair) -> bool | None:
+    """Whether the record's map turns a few cells from before into those after; None if that cannot be told."""
+    correction, before, after = pair.correction, pair.before, pair.after
+    if correction is None or after is None:
+        return None
+    sides = [side.slot.read(side.adata) for side in (before, after)]
+    on_hand = all(isinstance(values, np.ndarray) or issparse(values) for values in sides)
+    if not on_hand or not before.features.equals(correction.genes) or pair.batches.key != correction.batch_key:
+        return None
+    known = assign(pair.adata, correction)
+    cells = np.flatnonzero(correction._map.changes(known))[:_CHECKED_CELLS]
+    given = replace(before, counts=False).sample(cells)
+    if not len(cells) or np.isnan(values := given.dense()).all():
+        return None
+    try:
+        expected = wrap(values, 1).transform(correction._map, known[cells])
+    except ValueError:  # The map refuses such values, so they were not its input.
+        return False
+    found = replace(after, counts=False).sample(cells).dense()
+    return expected.shape == found.shape and np.nansum(np.abs(expected - found)) <= 0.01 * np.nansum(np.abs(found))
 
 
 def _warn_if_stale(adata: AnnData, entry: Mapping[str, Any]) -> None:

@@ -1,16 +1,20 @@
-"""Scores of a dense matrix whose cells have a batch and a level. Batch 0 is the target."""
+"""Scores from the neighbours of cells that have a batch and a level. Batch 0 is the target."""
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
+from sklearn import config_context
 from sklearn.decomposition import PCA
+from sklearn.metrics import silhouette_samples
 from sklearn.neighbors import NearestNeighbors
 
-from .._matrix.threads import spans
+from ._sample import Sample
 
 N_NEIGHBORS = 10
 N_COMPONENTS = 15
 _PCA_GENES = 2000
-_ROWS_AT_ONCE = 32
+_PERPLEXITY = 30
+_SILHOUETTE_CELLS = 4000
 
 
 def members(groups: np.ndarray) -> dict[int, np.ndarray]:
@@ -18,65 +22,23 @@ def members(groups: np.ndarray) -> dict[int, np.ndarray]:
     return pd.Series(groups).groupby(groups).indices
 
 
-def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each column's count, mean and sum of squared deviations, without its NaN."""
-    seen = ~np.isnan(values)
-    count = seen.sum(axis=0)
-    mean = values.sum(axis=0, where=seen) / np.maximum(count, 1)
-    squares = np.zeros(len(mean))
-    for rows in spans(len(values), _ROWS_AT_ONCE):
-        deviations = np.where(seen[rows], values[rows] - mean, 0)
-        squares += np.einsum("ij,ij->j", deviations, deviations)
-    return count, mean, squares
-
-
-def principal_components(values: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarray]:
+def principal_components(sample: Sample, n_components: int) -> tuple[np.ndarray, np.ndarray]:
     """Coordinates from the most variable columns, with NaN at its column's mean, and each axis's share of variance."""
-    _, mean, squares = _moments(values)
-    points, shares = np.zeros((len(values), n_components)), np.zeros(n_components)
+    _, mean, squares = sample.moments()
+    points, shares = np.zeros((len(sample), n_components)), np.zeros(n_components)
     if squares.any():
         columns = np.argsort(-squares, kind="stable")[:_PCA_GENES]
-        centred = np.nan_to_num(values[:, columns] - mean[columns])
+        centred = sample.dense(columns)
+        centred -= mean[columns]
         n = min(n_components, *centred.shape)
-        pca = PCA(n, random_state=0)
-        points[:, :n], shares[:n] = pca.fit_transform(centred), pca.explained_variance_ratio_
+        pca = PCA(n, copy=False, random_state=0)
+        points[:, :n], shares[:n] = pca.fit_transform(np.nan_to_num(centred, copy=False)), pca.explained_variance_ratio_
     return points, shares
 
 
-def squared_gaps(values: np.ndarray, batch: np.ndarray, level: np.ndarray) -> pd.DataFrame:
-    """For each batch and level, the mean over genes of the squared distance to the level's reference batch.
-
-    Sampling noise is subtracted, so an entry may be negative. The unit is the variance of the target's cells.
-    """
-    count, _, squares = _moments(values[batch == 0])
-    unit = squares.sum() / max(np.maximum(count - 1, 0).sum(), 1) or 1.0
-    groups = {
-        name: {b: cells[own] for b, own in members(batch[cells]).items()} for name, cells in members(level).items()
-    }
-    # A group of one cell has no variance of its own, and takes that of the other groups.
-    dof, total = np.zeros((2, values.shape[1]))
-    for cells in (cells for by_batch in groups.values() for cells in by_batch.values() if len(cells) > 1):
-        count, _, squares = _moments(values[cells])
-        dof, total = dof + np.maximum(count - 1, 0), total + squares
-    pooled = total / np.maximum(dof, 1)
-
-    def mean_and_noise(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        count, mean, squares = _moments(values[cells])
-        variance = np.where(count > 1, squares / np.maximum(count - 1, 1), pooled)
-        return np.where(count > 0, mean, np.nan), variance / np.maximum(count, 1)
-
-    rows = []
-    for name, by_batch in groups.items():
-        reference = 0 if 0 in by_batch else max(by_batch, key=lambda b: len(by_batch[b]))
-        others = by_batch.pop(reference)
-        centre, doubt = mean_and_noise(others)
-        for b, cells in by_batch.items():
-            mean, noise = mean_and_noise(cells)
-            squares = (mean - centre) ** 2 - noise - doubt
-            if not np.isnan(squares).all():
-                weight = 1 / (1 / len(cells) + 1 / len(others))
-                rows.append((b, name, weight, np.nanmean(squares) / unit))
-    return pd.DataFrame(rows, columns=["batch", "level", "weight", "square"])
+def coordinates(sample: Sample) -> np.ndarray:
+    """Where to look for neighbours."""
+    return principal_components(sample, sample.width if sample.embedding else N_COMPONENTS)[0]
 
 
 def _nearest(points: np.ndarray) -> np.ndarray:
@@ -96,20 +58,63 @@ def _alike(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return ((groups[near] == groups[:, None]) & counted).sum(axis=1)[peers > 0] / counted.sum(axis=1)[peers > 0]
 
 
-def mixing(points: np.ndarray, batch: np.ndarray, level: np.ndarray) -> float:
-    """Within each level, the neighbours from other batches over the number that chance would give."""
-    found = expected = 0.0
-    for cells in members(level).values():
+def strangers(points: np.ndarray, batch: np.ndarray, level: np.ndarray) -> pd.DataFrame:
+    """For each level, the neighbours from other batches that are `found`, and those `expected` by chance."""
+    rows = {}
+    for name, cells in members(level).items():
         if len(cells) > 2:
             peers = _peers(batch[cells])
-            found += (1 - _alike(points[cells], batch[cells])).sum()
-            expected += (1 - peers[peers > 0] / (len(cells) - 1)).sum()
-    return found / expected if expected else np.nan
+            found = (1 - _alike(points[cells], batch[cells])).sum()
+            rows[name] = found, (1 - peers[peers > 0] / (len(cells) - 1)).sum()
+    table = pd.DataFrame(list(rows.values()), list(rows), ["found", "expected"], dtype=float)
+    return table[table["expected"] > 0]
 
 
-def purity(points: np.ndarray, level: np.ndarray) -> float:
-    """The share of neighbours that are of a cell's own level."""
-    return float(_alike(points, level).mean()) if 1 < len(np.unique(level)) < len(level) else np.nan
+def purity(points: np.ndarray, level: np.ndarray) -> pd.Series:
+    """The share of neighbours that are of a cell's own level, for each cell that has a peer, indexed by level."""
+    if not 1 < len(np.unique(level)) < len(level):
+        return pd.Series(dtype=float)
+    return pd.Series(_alike(points, level), level[_peers(level) > 0])
+
+
+def ilisi(points: np.ndarray, batch: np.ndarray) -> float:
+    """The median effective number of batches around a cell (Korsunsky et al. 2019), scaled from 0 to 1."""
+    n_batches, k = len(np.unique(batch)), min(3 * _PERPLEXITY, len(points) - 1)
+    if n_batches < 2 or k < 6:
+        return np.nan
+    distances, near = NearestNeighbors(n_neighbors=k).fit(points).kneighbors()
+    distances = distances - distances[:, :1]
+    distances /= np.maximum(distances[:, -1:], 1e-300)
+    # Bisect for each cell's rate of decay, in logarithms, until its weights have the perplexity.
+    log_rate = np.zeros((len(points), 1))
+    for step in 8 * 0.5 ** np.arange(20):
+        weights = np.exp(-np.exp(log_rate) * distances)
+        total = weights.sum(axis=1, keepdims=True)
+        entropy = np.log(total) + np.exp(log_rate) * (weights * distances).sum(axis=1, keepdims=True) / total
+        log_rate += np.where(entropy > np.log(k / 3), step, -step)
+    rows = np.repeat(np.arange(len(points)), k)
+    shares = csr_array(((weights / total).ravel(), (rows, batch[near].ravel())))
+    return float((np.median(1 / shares.power(2).sum(axis=1)) - 1) / (n_batches - 1))
+
+
+def label_silhouette(points: np.ndarray, level: np.ndarray) -> float:
+    """The mean silhouette width of the levels, scaled from 0 to 1 (Luecken et al. 2022)."""
+    return float((_silhouettes(points, level).mean() + 1) / 2)
+
+
+def batch_silhouette(points: np.ndarray, batch: np.ndarray, level: np.ndarray) -> float:
+    """One less the absolute silhouette width of the batches, averaged within each level and then over levels."""
+    means = [1 - np.abs(_silhouettes(points[own], batch[own])).mean() for own in members(level).values()]
+    return float(pd.Series(means).mean())
+
+
+def _silhouettes(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    # The work grows with the square of the cells.
+    cells = np.random.default_rng(0).permutation(len(points))[:_SILHOUETTE_CELLS]
+    if not 1 < len(np.unique(groups[cells])) < len(cells):
+        return np.array([np.nan])
+    with config_context(working_memory=32):
+        return silhouette_samples(points[cells], groups[cells])
 
 
 def neighbors_kept(before: np.ndarray, after: np.ndarray, batch: np.ndarray) -> float:

@@ -1,18 +1,30 @@
-"""The scale and shift of all genes."""
+"""How far each gene moved, and its scale."""
 
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from .. import get
+from .._anndata.columns import read_batches
+from .._anndata.slots import Slot
+from .._anndata.workflow import assign
 from .._correction.correction import Correction, read_record
-from .._design.batches import as_label, as_list
+from .._correction.records import find_record
+from .._design.batches import Batches, as_label, as_list
+from .._maps.base import Status
 from .._utils.messages import listing
+from ..metrics._gaps import movements
+from ..metrics._pair import NoBeforeError, Side, find_pair, subsample
+from ..metrics._sample import Sample
 from ._style import AS_TYPED, colors_of, dot_size, legend, legend_inches, panels
+
+_CELLS = 10_000
+_MOST_DOTS = 100_000
+_AXES = {"moved": "change in mean", "shift": "shift", "scale": "scale", "mean": "mean before"}
 
 
 def parameters(
@@ -20,23 +32,26 @@ def parameters(
     source: Any = None,
     *,
     key: str | None = None,
+    before: Any = None,
     n_labels: int = 8,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw every corrected gene's scale against its shift, and name the extremes.
+    """Draw how far each corrected gene moved against its scale, and name the extremes.
 
-    The lines cross at no change. Genes that were left alone are not drawn.
+    The move is the change in the gene's mean over a sample of the batch's cells. Where the map has no scales, the mean
+    before takes their place; of a local map they are those that all states share. The lines cross at no change, and
+    genes that were left alone are not drawn.
 
     Parameters
     ----------
     adata
-        Corrected data, or a correction.
+        Corrected data, or a correction. A correction holds no cells to measure, so its shifts are drawn.
     source
         The batch or batches to show; by default all.
-    key
-        Which record to read, where there are several.
+    key, before
+        As for :func:`condo_sc.metrics.evaluate`. A scale and shift can be undone, so they need no `before`.
     n_labels
-        How many genes to name, taken in turn from the two ends of both axes.
+        How many genes to name, taken in turn from the ends of the axes.
     ax
         Where to draw; by default a new figure.
 
@@ -50,30 +65,94 @@ def parameters(
     sources = list(dict.fromkeys(correction.sources if source is None else map(as_label, as_list(source))))
     if not sources or not set(sources) <= set(correction.sources):
         raise ValueError(f"source={source!r} was not corrected. Choose from {listing(correction.sources, 30)}.")
-    table = get.parameters(correction)
-    table = table[table["source"].isin(sources) & table["status"].isin(["corrected", "shift only"])]
+    if correction._map.EMBEDS:
+        raise ValueError("This record makes an embedding, and moves no gene. Choose that of corrected genes with key.")
+    if isinstance(adata, Correction):
+        if not {"scale", "shift"} <= (arrays := correction._map.parameters()).keys():
+            raise ValueError("This kind of map has no scale and shift for each gene. Pass the corrected AnnData.")
+        shifts = {name: {"shift": arrays["shift"][correction.sources.index(name)]} for name in sources}
+        return draw(None, correction, _table(correction, correction.genes, shifts), n_labels, ax)
+    batches = read_batches(adata, correction.batch_key)
+    if not (batches.positions(sources) >= 0).any():
+        raise ValueError(f"adata has no cell of batch {listing(sources)}. For the map alone, pass its cs.Correction.")
+    cells = subsample(batches.positions(sources), _CELLS, np.random.default_rng(0))
+    features, samples = _sides(adata, correction, find_record(adata, key), before, cells)
+    return draw(adata, correction, moves(correction, features, samples, batches, cells), n_labels, ax)
+
+
+def _sides(
+    adata: AnnData, correction: Correction, name: str, before: Any, cells: np.ndarray
+) -> tuple[Any, list[Sample]]:
+    try:
+        pair = find_pair(adata, None, [], before, None, name)
+    except NoBeforeError as error:
+        try:
+            inverse = correction._map.inverse()
+        except ValueError:
+            raise error from None
+        side = Side(adata, Slot.parse(adata.uns[name]["output"], "key"))
+        after = side.sample(cells)
+        return side.features, [after.mapped(inverse, assign(adata, correction)[cells]), after]
+    return pair.before.features, pair.samples(cells)
+
+
+def moves(
+    correction: Correction, features: pd.Index, samples: list[Sample], batches: Batches, cells: np.ndarray
+) -> pd.DataFrame:
+    """For each `source` and corrected `gene`: its `mean` before, how far that `moved`, and any `scale`."""
+    found = movements(samples, batches.codes[cells])
+    columns = {batches.labels[code]: {"mean": mean, "moved": moved} for code, mean, moved in found if code >= 0}
+    return _table(correction, features, {name: columns[name] for name in correction.sources if name in columns})
+
+
+def _table(correction: Correction, features: pd.Index, columns: dict[str, dict[str, np.ndarray]]) -> pd.DataFrame:
+    arrays = correction._map.parameters() if features.equals(correction.genes) else {}
+    fitted, tables = features.isin(correction.genes[correction._map.fitted_genes]), []
+    for name, own in columns.items():
+        place = correction.sources.index(name)
+        genes = np.flatnonzero(arrays["status"][place] <= Status.SHIFT_ONLY if arrays else fitted)
+        own = own | ({"scale": arrays["scale"][place]} if "scale" in arrays else {})
+        table = pd.DataFrame({column: values[genes] for column, values in own.items()})
+        table = table.assign(gene=features[genes], source=name)
+        if len(table) * len(columns) > _MOST_DOTS:
+            # The dense middle of the cloud looks the same with fewer dots, and the ends are what is read.
+            ranks = table[list(own)].rank(method="first")
+            ends = ((ranks <= 100) | (ranks > len(table) - 100)).any(axis=1)
+            table = table[ends | (table.index % -(-len(table) * len(columns) // _MOST_DOTS) == 0)]
+        tables.append(table)
+    return pd.concat(tables, ignore_index=True)
+
+
+def draw(adata: AnnData | None, correction: Correction, table: pd.DataFrame, n_labels: int, ax: Axes | None) -> Axes:
+    sources = list(dict.fromkeys(table["source"]))
     table = table.sample(frac=1, random_state=0).reset_index(drop=True)  # No batch is drawn on top of another.
-    colors = colors_of(None if isinstance(adata, Correction) else adata, correction.batch_key, sources)
-    paint = colors[table["source"].map({name: i for i, name in enumerate(sources)}).to_numpy(int)]
+    colors = colors_of(adata, correction.batch_key, sources)
+    paint = colors[pd.Index(sources).get_indexer(table["source"])]
+    x = "moved" if "moved" in table else "shift"
+    y = "scale" if "mean" not in table or ("scale" in table and (table["scale"] != 1).any()) else "mean"
 
     ax = panels(ax, (1, 1), (5.8 + legend_inches(sources), 4.2)).item()
-    ax.axhline(1, color="0.6", linewidth=0.8)
     ax.axvline(0, color="0.6", linewidth=0.8)
-    ax.scatter(table["shift"], table["scale"], dot_size(len(table)), paint, alpha=0.6, lw=0, rasterized=True)
-    if (table["scale"] > 0).all() and table["scale"].max() > 4 * table["scale"].min():
-        ax.set_yscale("log")
-        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        ax.yaxis.set_major_formatter(FormatStrFormatter("%g"))
-        ax.yaxis.set_minor_formatter(NullFormatter())
+    ax.scatter(table[x], table[y], dot_size(len(table)), paint, alpha=0.6, lw=0, rasterized=True)
+    if y == "scale":
+        ax.axhline(1, color="0.6", linewidth=0.8)
+        if (table["scale"] > 0).all() and table["scale"].max() > 4 * table["scale"].min():
+            ax.set_yscale("log")
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+            ax.yaxis.set_minor_formatter(NullFormatter())
     ax.margins(0.1)
-    ax.set(xlabel="shift", ylabel="scale")
+    ax.set(xlabel=_AXES[x], ylabel=_AXES[y])
     ax.set_title(f"Onto {correction.target}", fontsize=10, **AS_TYPED)
     legend(ax, correction.batch_key, sources, colors)
 
-    ends = [np.argsort(sign * table[name].to_numpy())[:n_labels] for name in ("scale", "shift") for sign in (-1, 1)]
+    if y == "scale":
+        ends = [np.argsort(sign * table[name].to_numpy())[:n_labels] for name in (x, y) for sign in (-1, 1)]
+    else:
+        ends = [np.argsort(-table[x].abs().to_numpy())[:n_labels]]
     extremes = table.iloc[list(dict.fromkeys(np.column_stack(ends).ravel()))[:n_labels]]
-    names = extremes["gene"] if len(sources) == 1 else extremes["gene"] + " (" + extremes["source"] + ")"
-    _name_points(ax, extremes[["shift", "scale"]].to_numpy(), list(names))
+    names = [f"{gene} ({name})" if len(sources) > 1 else gene for gene, name in extremes[["gene", "source"]].to_numpy()]
+    _name_points(ax, extremes[[x, y]].to_numpy(), names)
     return ax
 
 

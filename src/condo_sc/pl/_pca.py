@@ -1,20 +1,21 @@
 """Principal components before and after."""
 
 from collections.abc import Sequence
-from typing import Any
+from numbers import Integral
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.columns import column
-from .._design.batches import Batches, as_list
 from .._design.strata import is_continuous
-from ..metrics._pair import find_pair, subsample
-from ..metrics._scores import principal_components
-from ._style import AS_TYPED, MISSING, colors_of, dot_size, legend, legend_inches, panels
+from ..metrics._pair import Pair, find_pair
+from ..metrics._sample import Sample
+from ..metrics._scores import N_COMPONENTS, principal_components
+from ._scatter import View, colourings, draw, drawn_cells
 
-_DEFAULT_ROWS = 4
+# A component is worth a change of view if the batch explains this share of its variance among like cells.
+_NOTABLE = 0.1
 
 
 def pca(
@@ -26,13 +27,15 @@ def pca(
     after: Any = None,
     key: str | None = None,
     color: str | Sequence[str] | None = None,
+    components: tuple[int, int] | Literal["batch"] = (1, 2),
     max_cells: int | None = 4000,
     rng: int | np.random.Generator | None = 0,
     ax: Any = None,
 ) -> np.ndarray:
-    """Draw the first two principal components before and after a correction, by batch and by confounder.
+    """Draw two principal components before and after a correction, by batch and by confounder.
 
-    Each side has its own components, from its 2,000 most variable genes. Uncorrected data get the first column alone.
+    Each side has its own components, from its 2,000 most variable genes. An embedding is drawn on its own axes.
+    Uncorrected data get the first column alone.
 
     Parameters
     ----------
@@ -41,6 +44,9 @@ def pca(
     color
         The ``obs`` columns to colour by, a row of panels for each; by default the batch and up to three confounders.
         Missing values are grey.
+    components
+        Which two to draw, counted from 1. With ``"batch"``, a side whose first two hide its batch effect shows the
+        component, among 15, in which like cells differ most by batch. Otherwise the title names that component.
     max_cells, rng
         Draw a random sample of this size, in which the largest batches are thinned first.
     ax
@@ -52,42 +58,48 @@ def pca(
         Colourings by before and after.
     """
     pair = find_pair(adata, batch_key, confounder_keys, before, after, key)
-    keys = [pair.batches.key, *pair.confounders][:_DEFAULT_ROWS] if color is None else as_list(color)
-    if not keys:
-        raise ValueError("color is empty. Name a column of adata.obs, or leave it out.")
-    generator = np.random.default_rng(rng)
-    cells = subsample(pair.batches.codes + 1, max_cells, generator)
-    order = generator.permutation(len(cells))  # No batch is drawn on top of another.
-    columns = [pd.Series(column(adata, "obs", name, "color").array[cells[order]], name=name) for name in keys]
-    groups = [
-        None if is_continuous(values) and values.name != pair.batches.key else Batches.from_column(values)
-        for values in columns
-    ]
-    sides = {"Before": pair.before} | ({"After": pair.after} if pair.after else {})
-    components = [principal_components(side.rows(cells), 2) for side in sides.values()]
-    # A component's sign is arbitrary, and a mirrored picture would look like a change.
-    components[-1][0][:] *= np.where((components[0][0] * components[-1][0]).sum(axis=0) < 0, -1, 1)
+    numbered = np.shape(components) == (2,) and all(isinstance(k, Integral) and k > 0 for k in components)
+    if not numbered and not (isinstance(components, str) and components == "batch"):
+        raise ValueError(f"components must be 'batch', or two numbers from 1 such as (1, 3), not {components!r}.")
+    cells = drawn_cells(pair, max_cells, rng)
+    columns = colourings(pair, color, cells)
+    return draw(pair, views(pair, pair.samples(cells), cells, list(components) if numbered else None), columns, ax)
 
-    margin = max(legend_inches(group.labels) if group else 1 for group in groups)
-    axes = panels(ax, (len(keys), len(sides)), (3.2 * len(sides) + margin, 2.9 * len(keys)))
-    for row, values, group in zip(axes, columns, groups, strict=True):
-        missing = values.isna().to_numpy()
-        if group is None:
-            paint = values.to_numpy(float, na_value=np.nan)[~missing]
+
+def views(pair: Pair, samples: list[Sample], cells: np.ndarray, components: list[Any] | None) -> list[View]:
+    """Two axes for each side. Without `components`, those that show its batch effect."""
+    result = []
+    for sample in samples:
+        if components and max(components) > (limit := max(min(sample.width, len(sample)), 2)):
+            raise ValueError(f"components={tuple(components)}, but {sample.name!r} has only {limit} here.")
+        n = max([N_COMPONENTS, *(components or ())])
+        if sample.embedding and sample.width > 1:
+            points = sample.dense()[:, :n]
+            names = [f"{sample.name.removeprefix('obsm.')} {k + 1}" for k in range(points.shape[1])]
         else:
-            colors = colors_of(adata, group.key, group.labels)
-            paint = colors[group.codes[~missing]]
-        for one, title, (points, shares) in zip(row, sides, components, strict=True):
-            style = {"s": dot_size(len(cells)), "linewidths": 0, "rasterized": True}
-            one.scatter(*points[order][missing].T, color=MISSING, **style)
-            dots = one.scatter(*points[order][~missing].T, c=paint, **style)
-            one.set(xticks=[], yticks=[], xlabel=f"PC1 ({shares[0]:.0%})", ylabel=f"PC2 ({shares[1]:.0%})")
-            one.set_title(title, fontsize=10)
-        if group is None:
-            row[-1].figure.colorbar(dots, cax=row[-1].inset_axes((1.04, 0, 0.04, 1))).set_label(
-                str(values.name), **AS_TYPED
-            )
-        else:
-            labels = [*group.labels, "missing"] if missing.any() else group.labels
-            legend(row[-1], group.key, labels, np.vstack([colors, MISSING])[: len(labels)])
-    return axes
+            points, shares = principal_components(sample, n)
+            names = [f"PC{k + 1} ({share:.0%})" for k, share in enumerate(shares)]
+        revealing = _revealing(points, pair, cells)
+        shown = [k - 1 for k in components] if components else revealing
+        hidden = revealing[1] > 1 and revealing[1] not in shown
+        note = f" (batches differ in {names[revealing[1]].split(' (')[0]})" if hidden else ""
+        result.append(View(points[:, shown], (names[shown[0]], names[shown[1]]), note))
+    if not samples[-1].embedding:
+        # A component's sign is arbitrary, and a mirrored picture would look like a change.
+        result[-1].points[:] *= np.where(np.nansum(result[0].points * result[-1].points, axis=0) < 0, -1, 1)
+    return result
+
+
+def _revealing(points: np.ndarray, pair: Pair, cells: np.ndarray) -> list[int]:
+    """The first two axes, or the first and the one that has most of the batch effect, if they have less of it."""
+    table = pair.confounders.iloc[cells].reset_index(drop=True)
+    table = table[[name for name in table if not is_continuous(table[name])]]
+    level = table.groupby(list(table), observed=True, dropna=False).ngroup() if table.shape[1] else 0 * cells
+    values, level = pd.DataFrame(np.nan_to_num(points)), np.asarray(level)
+    levels, groups = values.groupby(level), values.groupby([level, pair.batches.codes[cells]])
+    total, within = (((values - by.transform("mean")) ** 2).sum().to_numpy() for by in (levels, groups))
+    # Group means take up some variance by chance.
+    effect = total - within * (len(cells) - levels.ngroups) / max(len(cells) - groups.ngroups, 1)
+    worst = int(effect.argmax())
+    hidden = effect[worst] > max(effect[:2].sum(), _NOTABLE * total[worst]) and groups.ngroups < len(cells)
+    return [0, worst] if hidden and worst > 1 else [0, 1]

@@ -1,6 +1,8 @@
 """Colours, legends and panels that all the plots share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -10,6 +12,7 @@ from anndata import AnnData
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from .._anndata.columns import column
@@ -19,6 +22,18 @@ AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties under which ``$`` and ``_`` are ordinary characters."""
 MISSING = (0.8, 0.8, 0.8, 1.0)
 _LEGEND_ROWS, _LEGEND_ENTRIES = 16, 48
+_offscreen: ContextVar[bool] = ContextVar("offscreen", default=False)
+
+
+@contextmanager
+def offscreen() -> Iterator[None]:
+    """Make figures in matplotlib's default style that no window or notebook shows."""
+    token = _offscreen.set(True)
+    try:
+        with plt.style.context("default"):
+            yield
+    finally:
+        _offscreen.reset(token)
 
 
 def colors_of(adata: AnnData | None, key: str, labels: Sequence[str]) -> np.ndarray:
@@ -98,7 +113,9 @@ def label_ticks(axis: Any, labels: Sequence[str], inches: float) -> None:
 def panels(ax: Any, shape: tuple[int, int], size: tuple[float, float], **sharing: Any) -> np.ndarray:
     """The user's axes as an array of this shape, or those of a new figure."""
     if ax is None:
-        ax = plt.subplots(*shape, figsize=size, layout="constrained", **sharing)[1]
+        ax = (Figure if _offscreen.get() else plt.figure)(figsize=size, layout="constrained").subplots(
+            *shape, **sharing
+        )
     axes = np.asarray(ax, dtype=object)
     if axes.size != np.prod(shape) or not all(isinstance(one, Axes) for one in axes.flat):
         raise ValueError(f"ax must be {np.prod(shape)} matplotlib axes here, as from plt.subplots{shape}.")

@@ -1,0 +1,115 @@
+"""Fitting a correction again, with or without some of the cells."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .. import pp
+from .._anndata.columns import select_cells
+from .._anndata.slots import Slot
+from .._anndata.workflow import assign
+from .._correction.correction import Correction
+from ._cells import Cells, inferred_columns
+from ._pair import Pair
+from ._sample import Sample
+from ._tally import Version
+
+_NOT_OPTIONS = ("adata", "batch_key", "confounder_keys", "source", "target", "layer", "obsm", "use", "rng")
+_DESIGN_OPTIONS = ("fit_on", "within", "remove")
+
+
+def fit_options() -> list[str]:
+    """The arguments of :func:`condo_sc.pp.fit` that say how to fit, and not what."""
+    return [name for name in inspect.signature(pp.fit).parameters if name not in _NOT_OPTIONS]
+
+
+def refitted(pair: Pair, cells: Cells, before: Sample, folded: bool, options: dict[str, Any]) -> Iterator[Version]:
+    """Each fold as a fit without it corrects it, or else all the cells as one fit corrects them."""
+    adata = _bare(pair)
+    arguments: dict[str, Any] = {"batch_key": pair.batches.key, "confounder_keys": list(pair.confounders)}
+    arguments |= {"source": cells.batches[1:], "target": cells.batches[0], "use": str(pair.before.slot)}
+    if pair.correction is not None:
+        arguments |= _recorded_options(pair, pair.correction, options)
+    elif options.get("within"):
+        arguments |= {"source": None, "target": None}
+    arguments |= options
+    allowed = select_cells(adata, arguments.pop("fit_on", None))
+    for fold in np.unique(cells.fold):
+        held = cells.fold == fold
+        training = np.ones(adata.n_obs, bool) if allowed is None else allowed.copy()
+        training[cells.index[held]] &= not folded
+        try:
+            if pair.correction is not None and pair.correction._map.EMBEDS:
+                correction = _integrate(pair, adata, training)
+            else:
+                correction = pp.fit(adata, fit_on=training, **arguments)
+        except ValueError as error:
+            if folded:
+                error.add_note("This fit left out one fold of cv. More folds leave more cells to learn from.")
+            raise
+        known = assign(adata, correction)[cells.index[held]]
+        yield cells[held], before[held], before[held].mapped(correction._map, known)
+
+
+def as_they_are(cells: Cells, before: Sample, after: Sample) -> Iterator[Version]:
+    """A finished result, cut into the same folds as one that is fitted again."""
+    for fold in np.unique(cells.fold):
+        held = cells.fold == fold
+        yield cells[held], before[held], after[held]
+
+
+def _bare(pair: Pair) -> AnnData:
+    """The values from before with the cells' annotations, which the fits may write to."""
+    source = pair.before.adata
+    obs, var = (
+        table if isinstance(table, pd.DataFrame) else table.to_memory() for table in (pair.adata.obs, source.var)
+    )
+    adata = AnnData(obs=obs.copy(deep=False), var=var.copy(deep=False))
+    pair.before.slot.write(adata, pair.before.slot.read(source))
+    return adata
+
+
+def _fitted_genes(pair: Pair, correction: Correction) -> np.ndarray:
+    names = pair.before.slot.features(pair.before.adata)
+    return names.isin(correction.genes[correction._map.fitted_genes])
+
+
+def _integrate(pair: Pair, adata: AnnData, training: np.ndarray) -> Correction:
+    """The recorded integration, learned from the `training` cells alone."""
+    assert pair.correction is not None
+    labels = next(iter(inferred_columns(pair.adata, pair.correction.confounder_keys).values()), "") or None
+    values = pair.before.slot.read(adata)[np.flatnonzero(training)]
+    part = AnnData(obs=adata.obs.loc[training, [pair.batches.key, *filter(None, [labels])]], var=adata.var[[]])
+    Slot().write(part, values)
+    part.var["highly_variable"] = _fitted_genes(pair, pair.correction)
+    accepted = inspect.signature(pp.integrate).parameters
+    options = {name: value for name, value in pair.correction.options.items() if name in accepted and name != "rng"}
+    pp.integrate(part, pair.batches.key, labels, **options)
+    return Correction.from_anndata(part)
+
+
+def _recorded_options(pair: Pair, correction: Correction, given: dict[str, Any]) -> dict[str, Any]:
+    """Arguments that repeat the recorded fit."""
+    if pair.batches.key != correction.batch_key:
+        raise ValueError(
+            f"cv repeats the recorded fit, whose batch_key is {correction.batch_key!r}. Leave batch_key out."
+        )
+    if correction.options.get("kernel") and "kernel" not in given:
+        raise ValueError("The correction used a kernel, which a record cannot hold. Pass the same kernel with cv.")
+    fit_on = correction.options.get("fit_on")
+    if fit_on and fit_on not in pair.adata.obs.columns and "fit_on" not in given:
+        raise ValueError(
+            "The correction used fit_on, and the record cannot tell which cells. Pass the same fit_on with cv."
+        )
+    # The recorded choices may not go with another method.
+    names = _DESIGN_OPTIONS if given.keys() & {"transform_type", "divergence"} else fit_options()
+    options = {name: value for name, value in correction.options.items() if name in names and value != ""}
+    if options.get("keep_zeros") == "auto":
+        options["keep_zeros"] = None
+    if not correction._embedding:
+        options["genes"] = _fitted_genes(pair, correction)
+    return {**options, "confounder_keys": correction.confounder_keys}
