@@ -10,7 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.columns import read_confounders
-from .._design.batches import Batches, as_list
+from .._design.batches import Batches
 from .._design.design import build_design
 from .._design.overlap import level_labels
 from .._fit.options import Options
@@ -54,8 +54,8 @@ def inferred_columns(adata: AnnData, keys: Sequence[str]) -> dict[str, str]:
 def true_labels(pair: Pair) -> pd.DataFrame | None:
     """The confounders, with given labels in place of inferred states; None if that leaves nothing to compare."""
     keys = list(pair.confounders)
-    if within := pair.correction and pair.correction.options.get("within"):
-        keys = [within, *keys]
+    if within := pair.correction and pair.correction.within:
+        keys = keys if within == pair.batches.key else [within, *keys]
     if not (inferred := inferred_columns(pair.adata, keys)):
         return read_confounders(pair.adata, keys, pair.batches.key)
     given = [inferred.get(key, key) for key in keys]
@@ -76,7 +76,7 @@ def choose_cells(
 ) -> Cells:
     if cv is not None and (not isinstance(cv, Integral) or cv < 2):
         raise ValueError(f"cv must be a number of folds, 2 or more, not {cv!r}.")
-    labels, batches, targets = true_labels(pair), pair.batches, set()
+    labels, batches, targets = true_labels(pair), pair.parts, []
     table = pair.confounders[[]] if labels is None else labels
     present = _labelled(batches, table)
     if len(batches.labels) < 2:
@@ -89,13 +89,12 @@ def choose_cells(
             "that several batches have in confounder_keys."
         )
     if pair.correction is not None and batches.key == pair.correction.batch_key and target is None:
-        targets = set(getattr(pair.correction, "_references", ()) or [pair.correction.target])
-        known = list(dict.fromkeys([pair.correction.target, *pair.correction.sources, *sorted(targets)]))
+        targets = list(dict.fromkeys(pair.correction._references.values()))
+        known = [*targets, *pair.correction.sources]
         if len(known := [label for label in known if label in present]) > 1:
             target, source = known[0], known[1:] if source is None else source
     elif source is None and (target is None or batches.labels[batches.find(target, "target")] in present):
         batches = Batches(batches.key, present, batches.positions(present))
-    source = source if source is None else as_list(source)
     design = build_design(batches, table, source, target, Options(model="mixture").layout)
     names, level = level_labels(design)
     level = np.append(level, -1)[design.cell_stratum]

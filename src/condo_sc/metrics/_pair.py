@@ -10,10 +10,10 @@ import pandas as pd
 from anndata import AnnData, Raw
 from scipy.sparse import issparse
 
+from .._anndata.assignment import assign, known_batches
 from .._anndata.columns import check_anndata, read_batches, read_confounders
 from .._anndata.record import still_holds
 from .._anndata.slots import Slot
-from .._anndata.workflow import assign
 from .._correction.correction import Correction, read_record
 from .._correction.records import find_record, gene_names, records
 from .._design.batches import Batches
@@ -68,10 +68,10 @@ class Pair:
     """Whose ``obs`` and ``uns`` describe the cells."""
 
     @property
-    def same_features(self) -> bool:
-        """Whether both sides hold the same genes, so that each can be followed from one to the other."""
-        embeds = self.after.slot.embedding if self.after else self.correction and self.correction._map.EMBEDS
-        return not (self.before.slot.embedding or embeds)
+    def parts(self) -> Batches:
+        """The batches as the correction names them, which `within` may have split."""
+        own = self.correction is not None and self.batches.key == self.correction.batch_key
+        return known_batches(self.adata, self.correction, self.batches) if self.correction and own else self.batches
 
     def samples(self, cells: np.ndarray) -> list[Sample]:
         """Some ascending cells before, and after if there is a correction."""

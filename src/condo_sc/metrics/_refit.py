@@ -1,6 +1,7 @@
 """Fitting a correction again, with or without some of the cells."""
 
 import inspect
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,17 +10,15 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import pp
+from .._anndata.assignment import assign
 from .._anndata.columns import select_cells
-from .._anndata.slots import Slot
-from .._anndata.workflow import assign
 from .._correction.correction import Correction
-from ._cells import Cells, inferred_columns
+from ._cells import Cells
 from ._pair import Pair
 from ._sample import Sample
 from ._tally import Version
 
 _NOT_OPTIONS = ("adata", "batch_key", "confounder_keys", "source", "target", "layer", "obsm", "use", "rng")
-_DESIGN_OPTIONS = ("fit_on", "within", "remove")
 
 
 def fit_options() -> list[str]:
@@ -34,6 +33,12 @@ def refitted(pair: Pair, cells: Cells, before: Sample, folded: bool, options: di
     arguments |= {"source": cells.batches[1:], "target": cells.batches[0], "use": str(pair.before.slot)}
     if pair.correction is not None:
         arguments |= _recorded_options(pair, pair.correction, options)
+        if pair.correction.within:
+            # Under the names of their parts, batches lie inside the levels, and each level's target can be named.
+            parts = pair.parts
+            adata.obs[parts.key] = pd.Categorical.from_codes(parts.codes, pd.Index(parts.labels))
+            names = np.array(cells.batches)
+            arguments |= {"source": names[~cells.targets].tolist(), "target": names[cells.targets].tolist()}
     elif options.get("within"):
         arguments |= {"source": None, "target": None}
     arguments |= options
@@ -44,7 +49,7 @@ def refitted(pair: Pair, cells: Cells, before: Sample, folded: bool, options: di
         training[cells.index[held]] &= not folded
         try:
             if pair.correction is not None and pair.correction._map.EMBEDS:
-                correction = _integrate(pair, adata, training)
+                correction = _integrate(pair, pair.correction, training)
             else:
                 correction = pp.fit(adata, fit_on=training, **arguments)
         except ValueError as error:
@@ -78,18 +83,16 @@ def _fitted_genes(pair: Pair, correction: Correction) -> np.ndarray:
     return names.isin(correction.genes[correction._map.fitted_genes])
 
 
-def _integrate(pair: Pair, adata: AnnData, training: np.ndarray) -> Correction:
-    """The recorded integration, learned from the `training` cells alone."""
-    assert pair.correction is not None
-    labels = next(iter(inferred_columns(pair.adata, pair.correction.confounder_keys).values()), "") or None
-    values = pair.before.slot.read(adata)[np.flatnonzero(training)]
-    part = AnnData(obs=adata.obs.loc[training, [pair.batches.key, *filter(None, [labels])]], var=adata.var[[]])
-    Slot().write(part, values)
-    part.var["highly_variable"] = _fitted_genes(pair, pair.correction)
-    accepted = inspect.signature(pp.integrate).parameters
-    options = {name: value for name, value in pair.correction.options.items() if name in accepted and name != "rng"}
-    pp.integrate(part, pair.batches.key, labels, **options)
-    return Correction.from_anndata(part)
+def _integrate(pair: Pair, correction: Correction, training: np.ndarray) -> Correction:
+    """The recorded integration, in which the other cells take no part, as they have no batch and no label."""
+    adata, labels = _bare(pair), correction.options.get("label_key") or None
+    for name in filter(None, (correction.batch_key, labels)):
+        adata.obs[name] = adata.obs[name].astype("category").where(training)
+    chosen = {"n_comps": correction.options["n_comps"], "genes": _fitted_genes(pair, correction)}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* cells have no batch")
+        pp.integrate(adata, correction.batch_key, labels, layer=pair.before.slot.key, **chosen)
+    return Correction.from_anndata(adata)
 
 
 def _recorded_options(pair: Pair, correction: Correction, given: dict[str, Any]) -> dict[str, Any]:
@@ -106,10 +109,11 @@ def _recorded_options(pair: Pair, correction: Correction, given: dict[str, Any])
             "The correction used fit_on, and the record cannot tell which cells. Pass the same fit_on with cv."
         )
     # The recorded choices may not go with another method.
-    names = _DESIGN_OPTIONS if given.keys() & {"transform_type", "divergence"} else fit_options()
+    names = ["fit_on"] if given.keys() & {"transform_type", "divergence"} else fit_options()
     options = {name: value for name, value in correction.options.items() if name in names and value != ""}
     if options.get("keep_zeros") == "auto":
         options["keep_zeros"] = None
     if not correction._embedding:
         options["genes"] = _fitted_genes(pair, correction)
-    return {**options, "confounder_keys": correction.confounder_keys}
+    design = {"within": correction.within, "remove": list(correction.remove) or None}
+    return {**options, **design, "confounder_keys": correction.confounder_keys}

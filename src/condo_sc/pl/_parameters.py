@@ -9,9 +9,8 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from .._anndata.columns import read_batches
+from .._anndata.assignment import assign, known_batches
 from .._anndata.slots import Slot
-from .._anndata.workflow import assign
 from .._correction.correction import Correction, read_record
 from .._correction.records import find_record
 from .._design.batches import Batches, as_label, as_list
@@ -72,7 +71,7 @@ def parameters(
             raise ValueError("This kind of map has no scale and shift for each gene. Pass the corrected AnnData.")
         shifts = {name: {"shift": arrays["shift"][correction.sources.index(name)]} for name in sources}
         return draw(None, correction, _table(correction, correction.genes, shifts), n_labels, ax)
-    batches = read_batches(adata, correction.batch_key)
+    batches = known_batches(adata, correction)
     if not (batches.positions(sources) >= 0).any():
         raise ValueError(f"adata has no cell of batch {listing(sources)}. For the map alone, pass its cs.Correction.")
     cells = subsample(batches.positions(sources), _CELLS, np.random.default_rng(0))

@@ -1,0 +1,105 @@
+"""Measuring what a correction did, from one reading of a sample of the cells."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._anndata.columns import read_confounders, select_cells
+from .._correction.correction import Correction
+from .._utils.messages import logger, noting_warnings
+from ..metrics._cells import Cells, choose_cells
+from ..metrics._pair import Pair
+from ..metrics._refit import refitted
+from ..metrics._sample import Sample
+from ..metrics._tally import Tally, tally
+
+MOST_REFITTED = 100_000
+_ELSEWHERE = "these are not the cells that the correction was learned from, so a new fit would be another correction"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    pair: Pair
+    cells: Cells
+    samples: list[Sample]
+    """The values of `cells`, before and after."""
+    written: Tally
+    """Scores of the values that the correction gave."""
+    held_out: Tally | None
+    """Scores of cells that each fit left out."""
+    why_not: str
+    """Why there are none."""
+    doubts: list[str]
+    """Warnings about the scores."""
+
+    @property
+    def n_folds(self) -> int:
+        return len(np.unique(self.cells.fold))
+
+    @property
+    def elsewhere(self) -> bool:
+        """Whether the correction was learned from other cells."""
+        return self.why_not == _ELSEWHERE
+
+
+def gather(pair: Pair, cv: int | None, max_cells: int | None, rng: int | np.random.Generator | None) -> Evidence:
+    assert pair.correction is not None
+    with noting_warnings() as doubts, _quietly():
+        cells = choose_cells(pair, None, None, max_cells, cv, np.random.default_rng(rng))
+    before, after = samples = pair.samples(cells.index)
+    written = tally([(cells, before, after)], cells)
+    held_out, why_not = None, _reason_not_to_refit(pair, pair.correction, cells, cv)
+    if not why_not:
+        try:
+            with _quietly():
+                held_out = tally(refitted(pair, cells, before, True, {}), cells)
+        except ValueError as error:
+            why_not = f"the fit could not be repeated without a fold. {error}".removesuffix(".")
+    return Evidence(pair, cells, samples, written, held_out, why_not, doubts)
+
+
+def _reason_not_to_refit(pair: Pair, correction: Correction, cells: Cells, cv: int | None) -> str:
+    fit_on = correction.options.get("fit_on")
+    if cv is None:
+        return "that was not asked for"
+    if cells.keys is None:
+        return "there are no labels to score against"
+    if pair.adata.n_obs > MOST_REFITTED:
+        return f"the report repeats no fit on more than {MOST_REFITTED:,} cells, where it would change little"
+    if correction.options.get("divergence") == "mmd":
+        return "a fit by MMD is slow to repeat"
+    if correction.options.get("kernel") or (fit_on and fit_on not in pair.adata.obs.columns):
+        return "the record does not hold the kernel or the cells that the fit was given"
+    if not _fitted_here(pair, correction):
+        return _ELSEWHERE
+    return ""
+
+
+def _fitted_here(pair: Pair, correction: Correction) -> bool:
+    """Whether each batch has as many cells to learn from as the record counts."""
+    if any(key not in pair.adata.obs.columns for key in correction.confounder_keys):
+        return False
+    if correction._map.EMBEDS:  # Its states are written by the fit alone.
+        return True
+    usable = read_confounders(pair.adata, correction.confounder_keys, correction.batch_key).notna().all(axis=1)
+    chosen = select_cells(pair.adata, correction.options.get("fit_on") or None)
+    recorded = correction.overlap.groupby("batch")["n_cells"].sum()
+    codes = pair.parts.positions(recorded.index)[usable.to_numpy() & (True if chosen is None else chosen)]
+    return np.array_equal(np.bincount(codes[codes >= 0], minlength=len(recorded)), recorded)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The real fit has said what these would say, and the page has the rest."""
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,210 @@
+"""The parts of the page that show the design and the evidence."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .. import pl
+from .._correction.correction import Correction
+from .._maps.base import STATUS_NAMES, Status
+from .._utils.messages import listing
+from ..metrics._cells import inferred_columns
+from ..metrics._gaps import HARM_SIZE
+from ..metrics._pair import subsample
+from ..pl import _parameters, _pca, _scatter, _umap
+from .evidence import Evidence
+from .markup import Html, bullets, figure, note, table, tag
+from .verdict import grew
+
+_DRAWN_CELLS = 4000
+_DRAWN_LEVELS = 60
+_LISTED_GENES = 12
+_LISTED_LEVELS = 200
+_SCORES = {
+    "gap": ("Gap", "Distance between batches' means within a level, in standard deviations. 0 is best."),
+    "harm": ("Harm", "Genes in 1,000 whose gap clearly grew in some level. 0 is best."),
+    "mixing": ("Mixing", "Neighbours from other batches within a level, over those expected. 1 is best."),
+    "ilisi": ("iLISI", "Variety of batches around a cell, from 0 to 1. Unlike compositions keep it low."),
+    "silhouette_batch": ("Batch silhouette", "Overlap of the batches within each level. 1 is best."),
+    "purity": ("Purity", "Share of neighbours that are of the same level. It should not fall."),
+    "silhouette_label": ("Label silhouette", "Separation of the levels; 0.5 is none. It should not fall."),
+    "neighbors_kept": ("Neighbours kept", "Share of the neighbours within a batch that stay. High is good."),
+}
+
+
+def design(adata: AnnData, correction: Correction, noun: str) -> Iterator[Html]:
+    yield tag("h2", "The design")
+    keys, overlap = correction.confounder_keys, correction.overlap
+    targets = listing(dict.fromkeys(correction._references.values()))
+    text = f"Batch {listing(correction.sources, 8)} of {correction.batch_key!r} was mapped onto {targets}"
+    text += f", inside each level of {correction.within!r}. " if correction.within else ". "
+    text += (
+        f"Only {noun} with like {listing(keys)} were compared, so a difference in composition is not taken for a batch "
+        "effect. A level is one value, or range of values, of these."
+        if keys
+        else "No confounder was named, so every difference between the batches was taken for a batch effect."
+    )
+    if inferred := inferred_columns(adata, keys):
+        text += f" The states in {listing(inferred)} were inferred from the values."
+    yield tag("p", text)
+    if overlap["level"].nunique() <= _DRAWN_LEVELS:
+        caption = (
+            f"The {noun} that the fit learned from. Darker levels weigh more in a batch's correction. A grey level has "
+            f"no counterpart: its {noun} teach nothing, and get the correction learned from the rest."
+        )
+        ax = pl.overlap(correction)
+        ax.set_title("")
+        yield figure(ax, f"Table of {noun} by batch and level", caption)
+        return
+    sizes = overlap.assign(matched=overlap["n_cells"] * (overlap["weight"] > 0), levels=overlap["n_cells"] > 0)
+    sizes = sizes.groupby("batch", sort=False)[["n_cells", "matched", "levels"]].sum()
+    rows = [(batch, *(f"{n:,}" for n in row)) for batch, row in sizes.iterrows()]
+    yield table(["Batch", noun.capitalize(), "With a counterpart", "Levels"], rows, range(1, 4))
+
+
+def cautions(correction: Correction) -> Iterator[Html]:
+    yield tag("h2", "Warnings of the fit")
+    if (heard := correction._notes.get("warnings")) is None:
+        yield tag("p", "This record is from a release that did not keep its warnings. Correct again to see them.")
+    else:
+        yield bullets(heard) if heard else tag("p", "The fit gave none.")
+
+
+def pictures(evidence: Evidence, umap: bool, noun: str) -> Iterator[Html]:
+    yield tag("h2", "Before and after")
+    pair, cells = evidence.pair, evidence.cells
+    own = subsample(cells.batch, _DRAWN_CELLS, np.random.default_rng(0))
+    index, samples = cells.index[own], [sample[own] for sample in evidence.samples]
+    keys = list(dict.fromkeys([pair.batches.key, *(cells.keys or pair.confounders)]))[:4]
+    columns = _scatter.colourings(pair, keys, index)
+    advice = f"{len(index):,} {noun}. The batches should blend, while the colours of the other rows stay apart."
+    caption = f"{advice} Each side has its own axes: the first two, unless a later one shows more of its batch effect."
+    axes = _scatter.draw(pair, _pca.views(pair, samples, index, None), columns, None)
+    yield figure(axes, "Components before and after, by batch and by level", caption)
+    if umap:
+        axes = _scatter.draw(pair, _umap.views(samples, 0), columns, None)
+        yield figure(axes, "UMAP before and after, by batch and by level", f"A UMAP of the same {advice}")
+
+
+def scores(evidence: Evidence, noun: str) -> Iterator[Html]:
+    yield tag("h2", "Scores")
+    cells, n_cells = evidence.cells, evidence.pair.adata.n_obs
+    tallies = [evidence.written, *filter(None, [evidence.held_out])]
+    rows = [
+        (name, *(_number(value, metric) for one in tallies for value in one.overall.loc[metric]), meaning)
+        for metric, (name, meaning) in _SCORES.items()
+        if evidence.written.overall.loc[metric].notna().any()
+    ]
+    header = ["Score", "Before", "After", "Held out, before", "Held out, after"][: 1 + 2 * len(tallies)]
+    yield table([*header, "Meaning"], rows, range(1, len(header)))
+    text = f"Scored on {len(cells):,} of the {n_cells:,} {noun}"
+    text += ", with the largest groups thinned first. " if len(cells) < cells.n_covered else ". "
+    if cells.keys:
+        text += f"The scores speak for the {cells.n_covered / n_cells:.0%} whose level of {listing(cells.keys)} is "
+        text += "in another batch too. "
+    if evidence.held_out:
+        text += f"Held-out {noun} are corrected by a fit that did not see them, which the others' scores flatter. "
+        text += "They are scored a fold at a time, so compare each after with its own before."
+    else:
+        text += f"The scores are not cross-validated: {evidence.why_not}."
+    yield note(text)
+    if cells.keys:
+        yield from _levels(evidence, noun)
+    if cells.keys is not None and len(cells.batches) > 2:
+        yield tag("h3", "Each batch")
+        sizes, gaps = np.bincount(cells.batch), evidence.written.batches.dropna().sort_values("after", ascending=False)
+        lines = [(cells.batches[code], f"{sizes[code]:,}", _change(*row)) for code, row in gaps.iterrows()]
+        yield table(["Batch", f"{noun.capitalize()} scored", "Gap to the target"], lines, range(1, 3))
+
+
+def _levels(evidence: Evidence, noun: str) -> Iterator[Html]:
+    yield tag("h3", f"Each level of {listing(evidence.cells.keys or ())}")
+    cells, levels = evidence.cells, evidence.written.levels
+    sizes, gaps = np.bincount(cells.level), levels["gap"].sort_values("after", ascending=False, kind="stable")
+    harm = evidence.written.changes[0].levels if evidence.written.changes else pd.Series(dtype=float)
+    rows = [
+        (
+            cells.levels[code],
+            f"{sizes[code]:,}",
+            _change(*gaps.loc[code]),
+            *(_change(*levels[name].loc[code], rising=True) for name in ("mixing", "purity")),
+            *([_number(harm.get(code, np.nan), "harm")] if len(harm) else []),
+        )
+        for code in gaps.index[:_LISTED_LEVELS]
+    ]
+    header = ["Level", f"{noun.capitalize()} scored", "Gap", "Mixing", "Purity", "Harm"][: len(rows[0])]
+    yield table(header, rows, range(1, 6))
+    yield note(
+        f"Before → after, for the values as written; the {min(len(gaps), _LISTED_LEVELS)} levels with the largest gaps "
+        "left come first. A level whose gap stays high answers the batch in its own way, which may be biology. n/a "
+        f"marks a level that only one batch has, or that has too few {noun}."
+    )
+
+
+def statuses(correction: Correction) -> Iterator[Html]:
+    if arrays := correction._map.parameters():
+        counts = np.bincount(arrays["status"].ravel(), minlength=len(Status))
+        parts = ", ".join(f"{n:,} {name}" for name, n in zip(STATUS_NAMES, counts, strict=True) if n)
+        text = f"Genes{', summed over batches' * (len(correction.sources) > 1)}: {parts}."
+        if counts[Status.SHIFT_ONLY + 1 :].any():
+            text += " Those that were neither corrected nor shifted keep their values."
+        if "lifted" in arrays and arrays["lifted"].any():
+            text += f" In {arrays['lifted'].any(axis=0).sum():,} genes, zeros were raised in some cell state."
+        yield tag("p", text)
+
+
+def genes(evidence: Evidence, correction: Correction, noun: str) -> Iterator[Html]:
+    if any(sample.embedding for sample in evidence.samples):
+        return
+    yield tag("h2", "Genes")
+    yield from statuses(correction)
+    pair, cells, names = evidence.pair, evidence.cells, evidence.pair.before.features
+    unit = " Values are log2 counts per million." * pair.before.counts
+    moves = _parameters.moves(correction, names, evidence.samples, pair.parts, cells.index)
+    if len(moves):
+        yield tag("h3", "Moved most")
+        caption = f"A dot for each gene and batch.{unit} Marker genes at the edges hint at biology that the "
+        caption += "confounders leave out."
+        yield figure(_parameters.draw(pair.adata, correction, moves, 8, None), "How far each gene moved", caption)
+        most = moves.iloc[np.argsort(-moves["moved"].abs().to_numpy())].drop_duplicates("gene").head(_LISTED_GENES)
+        rows = [
+            (row.gene, row.source, f"{row.mean:.2f}", f"{row.mean + row.moved:.2f}", f"{row.moved:+.2f}")
+            for row in most.itertuples()
+        ]
+        yield table(["Gene", "Batch", "Mean before", "Mean after", "Change"], rows, range(2, 5))
+    for changes in evidence.written.changes:
+        yield tag("h3", "Gaps that grew")
+        rule = f"grew by more than {HARM_SIZE} and three standard errors"
+        if np.isnan(changes.harm):
+            yield tag("p", f"No level has three {noun} in two batches, so single genes could not be checked.")
+        elif not len(changes.worst):
+            yield tag("p", f"No gene's gap {rule}, in any level.")
+        else:
+            lines = [
+                (names[row.gene], cells.levels[row.level], cells.batches[row.batch], *_signed(row.before, row.after))
+                for row in changes.worst.itertuples()
+            ]
+            yield table(["Gene", "Level", "Batch", "Gap before", "Gap after"], lines, range(3, 5))
+            yield note(
+                f"The {len(lines)} worst of the genes whose gap {rule}. A gap here is the batch's mean less the "
+                f"target's, in one level.{unit} Check these genes in the uncorrected values before you rely on them."
+            )
+
+
+def _signed(*values: float) -> list[str]:
+    return [f"{value:+.2f}" for value in values]
+
+
+def _number(value: float, metric: str = "") -> str:
+    return "n/a" if np.isnan(value) else f"{value:.1f}" if metric == "harm" else f"{value:.2f}"
+
+
+def _change(before: float, after: float, rising: bool = False) -> str:
+    """Marked if it clearly went the wrong way."""
+    if np.isnan(after):
+        return "n/a"
+    text = f"{_number(before)} → {_number(after)}"
+    wrong = min(before, 1) - after > 0.1 if rising else grew(before, after)
+    return tag("mark", text) if wrong else text

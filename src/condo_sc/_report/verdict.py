@@ -1,0 +1,118 @@
+"""From the scores to a plain judgement. docs/checking.md states these rules."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from .._utils.messages import listing
+from .evidence import Evidence
+
+_GREW, _LEAST_GROWTH = 1.1, 0.03
+_LITTLE_CLOSED, _HALF_CLOSED = 0.85, 0.5
+_SMALL_GAP = 0.1
+_NOTABLE_HARM = 5
+_PURITY_DIP, _PURITY_FALL = 0.05, 0.15
+_POORLY_MIXED = 0.4
+_FEWEST_CELLS = 20
+
+
+class Verdict(NamedTuple):
+    kind: Literal["good", "mixed", "worse", "unknown"]
+    headline: str
+    reasons: list[str]
+
+
+def judge(evidence: Evidence, n_warnings: int, noun: str) -> Verdict:
+    warned = [f"The fit gave {n_warnings} warning{'s' * (n_warnings > 1)}, listed below."] * bool(n_warnings)
+    if evidence.cells.keys is None:
+        return _without_labels(evidence, warned, noun)
+    # The values as written can only be flattered, so a fault that either set of scores shows is real.
+    scores = (evidence.held_out or evidence.written).overall
+    where = f", on {noun} that the fit did not see" if evidence.held_out else ""
+    before, after = scores.loc["gap"]
+    like = f"like {noun} of different batches" if evidence.cells.keys else "the batches"
+    closed = f"The gap between {like} went from {before:.2f} to {after:.2f} standard deviations{where}."
+    if np.isnan(after):
+        reason = f"No level of {listing(evidence.cells.keys)} has {noun} in two batches, so none could be compared."
+        return Verdict("unknown", "This correction could not be checked.", [reason, *warned])
+    if faults := _faults(evidence, closed, like):
+        return Verdict("worse", "This correction made things worse.", faults + warned)
+    cautions = _cautions(evidence, noun) + warned
+    if before < _SMALL_GAP:
+        return Verdict("mixed", "There was little batch effect to remove.", [closed, *cautions])
+    if after > _LITTLE_CLOSED * before:
+        return Verdict("mixed", "The correction removed little of the batch effect.", [closed, *cautions])
+    share = "most" if after < _HALF_CLOSED * before else "part"
+    if cautions or share == "part":
+        headline = f"The correction removed {share} of the batch effect{', with cautions' * bool(cautions)}."
+        return Verdict("mixed", headline, [closed, *cautions])
+    return Verdict("good", "The correction removed most of the batch effect, with no sign of harm.", [closed])
+
+
+def _faults(evidence: Evidence, closed: str, like: str) -> list[str]:
+    faults, scores = [], evidence.written.overall
+    before, after = scores.loc["gap"]
+    if grew(before, after):
+        faults.append(f"The gap between {like} grew from {before:.2f} to {after:.2f} standard deviations.")
+    elif evidence.held_out and grew(*evidence.held_out.overall.loc["gap"]):
+        faults.append(f"{closed} The correction adds more error than it removes.")
+    for changes in evidence.written.changes:
+        if changes.harm > max(changes.mended, _NOTABLE_HARM):
+            faults.append(f"More genes were pulled apart than brought together: {_harm(evidence)}")
+    if np.subtract(*scores.loc["purity"]) > _PURITY_FALL and np.subtract(*scores.loc["silhouette_label"]) > 0:
+        faults.append(_purity(evidence))
+    return faults
+
+
+def _cautions(evidence: Evidence, noun: str) -> list[str]:
+    cautions, scores, cells = list(evidence.doubts), evidence.written.overall, evidence.cells
+    if not cells.keys:
+        cautions.append("No confounder was named, so the scores cannot tell a batch effect from lost biology.")
+    if scores.loc["harm", "after"] > _NOTABLE_HARM:
+        cautions.append(f"Some genes were pulled apart: {_harm(evidence)}")
+    if np.subtract(*scores.loc["purity"]) > _PURITY_DIP:
+        cautions.append(_purity(evidence))
+    if (mixing := scores.loc["mixing", "after"]) < _POORLY_MIXED:
+        cautions.append(f"Like {noun} still group by batch: mixing is {mixing:.2f}, where 1 is complete.")
+    gaps, sizes = evidence.written.levels["gap"], np.bincount(cells.level)
+    if grown := [level for level, row in gaps.iterrows() if sizes[level] >= _FEWEST_CELLS and grew(*row)]:
+        cautions.append(f"The gap grew in {listing(cells.levels[grown], 5)}.")
+    sizes = np.bincount(cells.batch)
+    gaps = evidence.written.batches
+    if grown := [cells.batches[b] for b, row in gaps.iterrows() if sizes[b] >= _FEWEST_CELLS and grew(*row)]:
+        cautions.append(f"The gap grew in batch {listing(grown, 5)}.")
+    if evidence.held_out is None and np.median(sizes) < 10 * _FEWEST_CELLS and not evidence.elsewhere:
+        cautions.append(f"The scores are not cross-validated, which flatters a fit to so few {noun}.")
+    return cautions
+
+
+def _without_labels(evidence: Evidence, warned: list[str], noun: str) -> Verdict:
+    before, after = evidence.written.overall.loc["ilisi"]
+    kept = evidence.written.overall.loc["neighbors_kept", "after"]
+    reasons = [
+        f"iLISI, which is 0 for separate batches and near 1 for blended ones, went from {before:.2f} to {after:.2f}.",
+        f"Within their own batch, {noun} kept {kept:.0%} of their nearest neighbours.",
+        *evidence.doubts,
+        *warned,
+    ]
+    if after < before / _GREW - _LEAST_GROWTH:
+        return Verdict("worse", "This correction made things worse.", reasons)
+    if after < before + _LEAST_GROWTH or np.isnan(after):
+        return Verdict("mixed", "The batches mix no better than before.", reasons)
+    return Verdict("unknown", "The batches mix better. No labels confirm that the biology was kept.", reasons)
+
+
+def grew(before: float, after: float) -> bool:
+    return after > _GREW * before + _LEAST_GROWTH
+
+
+def _harm(evidence: Evidence) -> str:
+    (changes,) = evidence.written.changes
+    names = listing(evidence.pair.before.features[changes.worst["gene"].to_numpy(int)[:3]])
+    return f"the gap grew in {changes.harm:.0f} of 1,000, led by {names}, and shrank in {changes.mended:.0f}."
+
+
+def _purity(evidence: Evidence) -> str:
+    before, after = evidence.written.overall.loc["purity"]
+    keys = listing(evidence.cells.keys or ())
+    return f"The levels of {keys} are less distinct: neighbours of the same level fell from {before:.0%} to {after:.0%}."
