@@ -115,4 +115,6 @@ def _harm(evidence: Evidence) -> str:
 def _purity(evidence: Evidence) -> str:
     before, after = evidence.written.overall.loc["purity"]
     keys = listing(evidence.cells.keys or ())
-    return f"The levels of {keys} are less distinct: neighbours of the same level fell from {before:.0%} to {after:.0%}."
+    return (
+        f"The levels of {keys} are less distinct: neighbours of the same level fell from {before:.0%} to {after:.0%}."
+    )
