@@ -6,7 +6,7 @@ import numpy as np
 
 from .threads import kernel
 
-BYTES_PER_ENTRY = 24
+BYTES_PER_ENTRY = 28
 
 
 @dataclass
@@ -24,6 +24,8 @@ class Moments:
     """Sum of their squared deviations from that mean."""
     missing: np.ndarray
     """Number of NaN."""
+    largest: np.ndarray
+    """The largest value other than zero, as float32; zero if there is none."""
     negative: bool = False
     """Whether any value is below zero."""
     fractional: bool = False
@@ -34,22 +36,22 @@ class Moments:
 
     @classmethod
     def empty(cls, n_groups: int, n_genes: int) -> "Moments":
-        shape = (n_groups, n_genes)
-        return cls(np.zeros(shape, np.int32), np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int32))
+        counts, missing = np.zeros((n_groups, n_genes), np.int32), np.zeros((n_groups, n_genes), np.int32)
+        return cls(counts, np.zeros(counts.shape), np.zeros(counts.shape), missing, np.zeros(counts.shape, np.float32))
 
     @property
-    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        return self.nonzero, self.mean, self.m2, self.missing
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.nonzero, self.mean, self.m2, self.missing, self.largest
 
     def __getitem__(self, index: slice | tuple[slice, slice]) -> "Moments":
         """View some groups, or some groups and genes."""
-        nonzero, mean, m2, missing = (array[index] for array in self.arrays)
-        return replace(self, nonzero=nonzero, mean=mean, m2=m2, missing=missing)
+        nonzero, mean, m2, missing, largest = (array[index] for array in self.arrays)
+        return replace(self, nonzero=nonzero, mean=mean, m2=m2, missing=missing, largest=largest)
 
     def take(self, genes: np.ndarray) -> "Moments":
         """A copy of some genes."""
-        nonzero, mean, m2, missing = (array.take(genes, axis=1) for array in self.arrays)
-        return replace(self, nonzero=nonzero, mean=mean, m2=m2, missing=missing)
+        nonzero, mean, m2, missing, largest = (array.take(genes, axis=1) for array in self.arrays)
+        return replace(self, nonzero=nonzero, mean=mean, m2=m2, missing=missing, largest=largest)
 
     def note(self, negative: bool, fractional: bool, n_nonzero: int, n_missing: int) -> None:
         """Add what a scan saw of all its values."""
@@ -70,14 +72,16 @@ class Moments:
 
 @kernel
 def _merge(into: tuple[np.ndarray, ...], other: tuple[np.ndarray, ...], groups: np.ndarray) -> None:
-    nonzero, mean, m2, missing = into
-    more_nonzero, more_mean, more_m2, more_missing = other
+    nonzero, mean, m2, missing, largest = into
+    more_nonzero, more_mean, more_m2, more_missing, more_largest = other
     for row, group in enumerate(groups):
         for gene in range(mean.shape[1]):
             if more_missing[row, gene] > 0:
                 missing[group, gene] += more_missing[row, gene]
             more = more_nonzero[row, gene]
             if more > 0:
+                if nonzero[group, gene] == 0 or more_largest[row, gene] > largest[group, gene]:
+                    largest[group, gene] = more_largest[row, gene]
                 share = more / (nonzero[group, gene] + more)
                 step = more_mean[row, gene] - mean[group, gene]
                 m2[group, gene] += more_m2[row, gene] + nonzero[group, gene] * share * step * step

@@ -1,64 +1,50 @@
 """Kernels that read dense, CSR and CSC values into a table of moments.
 
-Sums run in float64 about the first value seen, so that a large mean costs no precision and a constant gene has
+Sums run in float64 about the largest value so far, so that a large mean costs no precision and a constant gene has
 exactly no variance. The table has a column for each of `genes`. Each kernel returns, of all the values that it read,
 whether one is negative, whether one is a fraction, and how many are non-zero and NaN.
 """
 
 import numpy as np
 
-from .threads import kernel, lean_kernel
+from .threads import inlined, kernel
 
-Table = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+Table = tuple[np.ndarray, ...]
 Seen = tuple[bool, bool, int, int]
-Entry = tuple[np.uintp, float, float, float]
 
 
-@lean_kernel
-def _added(sums: np.ndarray, slot: int, value: float) -> Entry:
-    """A row of `sums` is (count, first value, sum, sum of squares), which share a cache line."""
+@inlined
+def _add(sums: np.ndarray, missing: np.ndarray, slot: int, value: float) -> None:
+    """A row of `sums` is (count, largest value, sum, sum of squares), which share a cache line."""
     row = np.uintp(slot)
-    if sums[row, 0] == 0:
-        sums[row, 1] = value
-    step = value - sums[row, 1]
-    return row, sums[row, 0] + 1, sums[row, 2] + step, sums[row, 3] + step * step
+    count, step = sums[row, 0], value - sums[row, 1]
+    if step <= 0 and value != 0 and count > 0:
+        sums[row, 0], sums[row, 2], sums[row, 3] = count + 1, sums[row, 2] + step, sums[row, 3] + step * step
+    elif abs(value) > 0:
+        sums[row, 3] += step * (count * step - 2 * sums[row, 2])
+        sums[row, 0], sums[row, 1], sums[row, 2] = count + 1, value, sums[row, 2] - count * step
+    elif value != 0:
+        missing[row] += 1
 
 
-@lean_kernel
-def _put(sums: np.ndarray, entry: Entry) -> None:
-    sums[entry[0], 0], sums[entry[0], 2], sums[entry[0], 3] = entry[1], entry[2], entry[3]
-
-
-@lean_kernel
+@kernel
 def _add_cell(sums: np.ndarray, missing: np.ndarray, genes: np.ndarray, values: np.ndarray) -> bool:
-    """Add the values of distinct genes, and return whether one is negative."""
-    plain, negative = True, False
+    """Add a cell's values, and return whether one is negative."""
+    negative = False
     for i in range(len(values)):
-        plain &= abs(values[i]) > 0
         negative |= values[i] < 0
-    n_fours = len(values) // 4 if plain else 0
-    # Reading four rows before writing any spares the processor from waiting on each write, which halves the time.
-    for four in range(n_fours):
-        i = 4 * four
-        a, b = _added(sums, genes[i], values[i]), _added(sums, genes[i + 1], values[i + 1])
-        c, d = _added(sums, genes[i + 2], values[i + 2]), _added(sums, genes[i + 3], values[i + 3])
-        for entry in (a, b, c, d):
-            _put(sums, entry)
-    for i in range(4 * n_fours, len(values)):
-        if abs(values[i]) > 0:
-            _put(sums, _added(sums, genes[i], values[i]))
-        elif values[i] != 0:
-            missing[genes[i]] += 1
+    for i in range(len(values)):
+        _add(sums, missing, genes[i], np.float64(values[i]))
     return negative
 
 
 @kernel
 def _store(sums: np.ndarray, absent: np.ndarray, slots: np.ndarray, table: Table) -> None:
     """Write the `slots` of `sums` and `absent` into one line of a table."""
-    nonzero, mean, m2, missing = table
+    nonzero, mean, m2, missing, largest = table
     for i, slot in enumerate(slots):
         offset = sums[slot, 2] / max(sums[slot, 0], 1.0)
-        nonzero[i], missing[i] = sums[slot, 0], absent[slot]
+        nonzero[i], missing[i], largest[i] = sums[slot, 0], absent[slot], sums[slot, 1]
         mean[i] = sums[slot, 1] + offset
         m2[i] = abs(sums[slot, 3] - sums[slot, 2] * offset)
 
@@ -134,7 +120,7 @@ def scan_csc(
     stop: int,
 ) -> Seen:
     """Summarise the genes from `start` to `stop` in every group, into the columns at `places` (-1 for none)."""
-    nonzero, mean, m2, missing = table
+    nonzero, mean, m2, missing, largest = table
     sums, absent, every = np.empty((len(mean), 4)), np.empty(len(mean), np.int32), np.arange(len(mean))
     negative = fractional = False
     n_nonzero = n_missing = 0
@@ -143,20 +129,16 @@ def scan_csc(
         values, rows = data[indptr[gene] : indptr[gene + 1]], indices[indptr[gene] : indptr[gene + 1]]
         for i in range(len(values)):
             group, value = groups[np.uintp(rows[i])], np.float64(values[i])
-            if group < 0:
-                continue
-            if abs(value) > 0:
-                _put(sums, _added(sums, group, value))
-                negative = negative or values[i] < 0
-                fractional = fractional or values[i] > np.floor(value)
-            elif value != 0:
-                absent[group] += 1
+            if group >= 0:
+                _add(sums, absent, group, value)
+                negative = negative or value < 0
+                fractional = fractional or value > np.floor(value)
         more_nonzero, more_missing = _count(sums, absent)
         n_nonzero += more_nonzero
         n_missing += more_missing
         j = places[gene]
         if j >= 0:
-            _store(sums, absent, every, (nonzero[:, j], mean[:, j], m2[:, j], missing[:, j]))
+            _store(sums, absent, every, (nonzero[:, j], mean[:, j], m2[:, j], missing[:, j], largest[:, j]))
     return negative, fractional, n_nonzero, n_missing
 
 

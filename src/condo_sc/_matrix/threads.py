@@ -37,6 +37,11 @@ def lean_kernel(function: Callable[..., R]) -> Callable[..., R]:
     return kernel(function, forceinline=True, _nrt=False)
 
 
+def inlined(function: Callable[..., R]) -> Callable[..., R]:
+    """A step of a kernel's inner loop, which is compiled as part of that kernel and so costs no call."""
+    return kernel(function, inline="always")
+
+
 def count_threads(n_jobs: int | None) -> int:
     """Read `n_jobs` as scikit-learn does, except that None means every available core."""
     if n_jobs is not None and n_jobs > 0:

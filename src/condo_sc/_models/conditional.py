@@ -60,7 +60,7 @@ def observe(summary: Summary, genes: slice = slice(None)) -> Conditional:
 
 @kernel
 def _observe(table: tuple[np.ndarray, ...], sizes: np.ndarray, out: Conditional) -> None:
-    nonzero, mean, m2, missing = table
+    nonzero, mean, m2, missing, _ = table
     n_strata, n_genes = mean.shape
     residual, dof = np.zeros(n_genes), np.zeros(n_genes)
     for k in range(n_strata):
