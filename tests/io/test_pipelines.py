@@ -73,7 +73,11 @@ def test_annotation_follows_a_subset(read, tmp_path):
 
 
 def test_names_may_follow_the_samples(read):
-    assert_is_the_study(read(text(samples(), GENES), SHEET))
+    assert_is_the_study(read(text(samples(), {"Length": [5, 6, 7]}, GENES), SHEET))
+
+
+def test_accents_match_in_either_form(read):
+    assert read(text(GENES, samples("e\u0301{}")), SHEET.replace(",S", ",\xe9S")).obs_names[0] == "\xe9S1"
 
 
 def test_the_sheet_may_have_the_files(read):
@@ -250,6 +254,12 @@ def test_text_stays_text_in_a_workbook_and_in_csv(read, tmp_path):
         for row in csv.reader((tmp_path / "out.csv").read_text().splitlines())
         for cell in row
     )
+
+
+def test_a_workbook_s_errors_are_named(tmp_path):
+    pd.DataFrame({"S1": [1.5, "#DIV/0!"]}, ["a", "b"]).to_excel(tmp_path / "table.xlsx")
+    with pytest.warns(UserWarning, match="1 cells .* hold errors"):
+        np.testing.assert_array_equal(cs.io.read_table(tmp_path / "table.xlsx").X, [[1.5, np.nan]])
 
 
 def test_what_a_workbook_cannot_hold_is_refused(tmp_path):

@@ -32,6 +32,7 @@ SAVED_AS = {
     "padded": lambda text: text.replace(",", " , ").replace("\n", "\xa0\n"),
     "empty rows": lambda text: "\n" + text.replace("\n", "\n,,\n\n"),
     "empty columns": lambda text: text.replace("\n", ",,\n"),
+    "empty columns at the left": lambda text: "".join(f",,{line}" for line in text.splitlines(True)),
     "comma after each row": lambda text: text.replace("\n", ",\n").replace(",\n", "\n", 1),
     "no last newline": lambda text: text[:-1],
     "title": lambda text: "Bladder study\n" + text,

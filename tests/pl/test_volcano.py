@@ -20,7 +20,7 @@ def test_points_counts_and_names(result):
     ax.figure.canvas.draw()
     np.testing.assert_allclose(ax.collections[0].get_offsets()[:3], [[0.1, 1], [-1, 3], [3, 4]])
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["up (2)", "down (1)", "not significant (1)"]
-    assert [text.get_text() for text in ax.texts] == ["$\\bad$", "down"]
+    assert [text.get_text() for text in ax.texts] == ["down", "$\\bad$"]
     assert [text.get_text() for text in cs.pl.volcano(result, genes="flat").texts] == ["flat"]
     assert not cs.pl.volcano(result[2:4]).texts
 

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import anndata
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .._correction.correction import Correction
+from .._design.batches import as_list
 from .._matrix import wrap
 from .._utils.atomic import atomic_path
 from .._utils.messages import flag, listing, warn
@@ -57,7 +59,7 @@ def _drop_decimal_zeros(adata: AnnData, labels: list[str], args: Namespace, corr
     """pandas writes batch 1 as 1.0 once a value is missing. That spelling stays only if it is the one in use."""
     named = {*(correction.sources if correction else ()), correction.target if correction else None}
     for option in ("target", "source", "group", "reference"):
-        named.update(np.ravel(getattr(args, option, None)))
+        named.update(as_list(getattr(args, option, None)))
     for name in labels:
         spelled = list(adata.obs[name].cat.categories)
         plain = [re.sub(r"^(-?\d+)\.0+$", r"\1", label) for label in spelled]
@@ -71,7 +73,7 @@ def _log_asked(args: Namespace) -> str | None:
 
 def _take_logs(adata: AnnData, args: Namespace, correction: Correction | None) -> None:
     method, fitted = _log_asked(args), normalisation_of(correction).get("method") if correction else None
-    if method is None and (fitted is None or not np.nanmax(adata.X) > LARGEST_LOG):
+    if method is None and (fitted is None or not (np.asarray(adata.X) > LARGEST_LOG).any()):
         return
     if fitted and method not in (None, fitted):
         raise ValueError(f"The correction was fitted with {flag(fitted)}. Pass that, not {flag(str(method))}.")
@@ -126,6 +128,6 @@ def _rename_unstorable(adata: AnnData) -> None:
             renamed[name] = stored
     if renamed:
         warn(f"AnnData files cannot hold the columns {listing(renamed)}, so they became {listing(renamed.values())}.")
-        adata.obs, adata.var = adata.obs.rename(columns=renamed), adata.var.rename(columns=renamed)
+        adata.obs, adata.var = (pd.DataFrame(table).rename(columns=renamed) for table in (adata.obs, adata.var))
         layout = adata.uns[LAYOUT_KEY]
         layout["annotation"] = [renamed.get(name, name) for name in layout["annotation"]]

@@ -45,6 +45,6 @@ def run_test(args: Namespace) -> None:
 
 def _annotated(result: pd.DataFrame, adata: AnnData, names: list[str]) -> pd.DataFrame:
     """The result, followed by the annotation that came with the table."""
-    about = adata.var[[name for name in names if name in adata.var]]
+    about = pd.DataFrame(adata.var).filter(names)
     about = about.rename(columns=lambda name: f"{name} (annotation)" if name in result else name)
     return pd.concat([result, about.iloc[np.arange(len(result)) % adata.n_vars].set_axis(result.index)], axis=1)

@@ -103,6 +103,8 @@ def _worksheet(path: Path, form: Format) -> list[str]:
         raise ValueError(f"{name} is not a whole xlsx workbook ({error}). Save it again as .xlsx.") from error
     if form.worksheet is None and len(titles) > 1:
         warn(f"Of {listing(titles)} in {name}, the first was read. Choose as in {form.option('worksheet', titles[1])}.")
+    if errors := int(cells.isna().to_numpy().sum()):
+        warn(f"{errors:,} cells of {name} hold errors such as #N/A or #DIV/0!, and are read as missing values.")
     text = StringIO()
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
         [str(cell).replace(".", form.decimal or ".") if isinstance(cell, float) else cell for cell in row]

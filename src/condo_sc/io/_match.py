@@ -1,6 +1,7 @@
 """Finding the sheet's sample names among a table's labels, which may add a folder, a prefix or a suffix to them."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, combinations
@@ -42,7 +43,7 @@ def fits(label: str, pattern: str) -> bool:
 def families(labels: list[str], names: Iterable[str], inside: bool) -> list[Family]:
     """Every family that has all the samples that are found at all. Only with `inside` may a label add to a name."""
     exact = set(names) - {""}
-    folded = {name.casefold(): name for name in exact}
+    folded = {_fold(name): name for name in exact}
     hits = list(_hits(labels, exact, folded if len(folded) == len(exact) else {}, inside))
     plain = {hit.position: hit.sample for hit in hits if not (hit.prefix or hit.suffix)}
     wanted = set(plain.values()) or {hit.sample for hit in hits}
@@ -62,9 +63,14 @@ def families(labels: list[str], names: Iterable[str], inside: bool) -> list[Fami
     return found
 
 
+def _fold(name: str) -> str:
+    """Without capitals, and with accents in one form: macOS stores them apart from their letters in file names."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def _hits(labels: list[str], exact: set[str], folded: dict[str, str], inside: bool) -> Iterator[Hit]:
     def lookup(text: str) -> str | None:
-        return text if text in exact else folded.get(text.casefold())
+        return text if text in exact else folded.get(_fold(text))
 
     for position, label in enumerate(labels):
         if sample := lookup(label):

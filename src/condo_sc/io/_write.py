@@ -131,9 +131,10 @@ def _write_workbook(frame: pd.DataFrame, corner: str, path: Path) -> None:
 def _blocks(adata: AnnData, matrix: Any, layout: dict[str, Any]) -> Iterator[pd.DataFrame]:
     """The table with its annotation, some rows at a time."""
     labels = dict(zip(layout["samples"], layout["labels"], strict=True))
-    rows, columns, about = [labels.get(name, name) for name in adata.obs_names], list(adata.var_names), adata.obs
+    rows, columns = [labels.get(name, name) for name in adata.obs_names], list(adata.var_names)
+    about: Any = adata.var if layout["genes_as_rows"] else adata.obs
     if layout["genes_as_rows"]:
-        matrix, rows, columns, about = matrix.T, columns, rows, adata.var
+        matrix, rows, columns = matrix.T, columns, rows
     if issparse(matrix):
         matrix = matrix.tocsr()
     places = {name: at for name, at in zip(layout["annotation"], layout["values_before"], strict=True) if name in about}

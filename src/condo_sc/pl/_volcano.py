@@ -1,6 +1,7 @@
 """Fold changes against p-values."""
 
 from collections.abc import Sequence
+from itertools import compress
 from numbers import Integral, Real
 
 import numpy as np
@@ -10,10 +11,10 @@ from matplotlib.colors import to_rgba_array
 
 from .._design.batches import as_list
 from .._utils.messages import listing
-from ._parameters import _name_points
-from ._style import AS_TYPED, dot_size, legend, legend_inches, panels
+from ._style import AS_TYPED, dot_size, legend, legend_inches, panels, text_inches
 
 _COLUMNS = ["logfoldchange", "p", "fdr"]
+_LONGEST_NAME = 24
 _COLORS = to_rgba_array(["#b2182b", "#2166ac", "0.7"])
 
 
@@ -62,21 +63,43 @@ def volcano(
     y = -np.log10(np.maximum(p, np.finfo(float).tiny))
     side = np.where(table["fdr"] < fdr, x < 0, 2)
     labels = [f"{name} ({(side == i).sum():,})" for i, name in enumerate(("up", "down", "not significant"))]
+    if genes is None:
+        turn = pd.Series(side).groupby(side).cumcount()[side < 2]
+        named = np.sort(turn.sort_values(kind="stable").index[:n_labels])
+    else:
+        named = np.flatnonzero(table.index.isin(as_list(genes)))
+    names = [str(name)[:_LONGEST_NAME] for name in table.index[named]]
 
-    ax = panels(ax, (1, 1), (5.2 + legend_inches(labels), 4.4)).item()
+    margin = text_inches(names) + 0.2
+    ax = panels(ax, (1, 1), (4.6 + 2 * margin + legend_inches(labels), 4.4)).item()
     ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
     ax.scatter(x[::-1], y[::-1], max(dot_size(len(x)), 6), _COLORS[side[::-1]], alpha=0.7, lw=0, rasterized=True)
-    reach = 1.1 * np.abs(x).max(initial=0.1)
-    ax.set(xlim=(-reach, reach), ylim=(0, 1.08 * y.max(initial=1)), xlabel="log2 fold change", ylabel="-log10 p")
+    reach = np.abs(x).max(initial=0.1)
+    ax.set(xlim=np.array([-1, 1]) * reach * (1 + margin / 2), ylim=(0, 1.08 * y.max(initial=1)))
+    ax.set(xlabel="log2 fold change", ylabel="-log10 p")
     if "group" in result.attrs:
         where = f" in {levels[0]}" if len(levels) else ""
         ax.set_title(f"{result.attrs['group']} against {result.attrs['reference']}{where}", fontsize=10, **AS_TYPED)
     legend(ax, f"FDR < {fdr:g}", labels, _COLORS)
-
-    if genes is None:
-        turn = pd.Series(side).groupby(side).cumcount()[side < 2]
-        named = turn.sort_values(kind="stable").index[:n_labels].to_numpy()
-    else:
-        named = np.flatnonzero(table.index.isin(as_list(genes)))
-    _name_points(ax, np.column_stack([x, y])[named], list(map(str, table.index[named])))
+    for sign, own in ((-1, x[named] < 0), (1, x[named] >= 0)):
+        edge = sign * ((sign * x).max(initial=0) + 0.05 * reach)
+        _name_outside(ax, x[named[own]], y[named[own]], list(compress(names, own)), edge)
     return ax
+
+
+def _name_outside(ax: Axes, x: np.ndarray, y: np.ndarray, names: list[str], edge: float) -> None:
+    """Write the names of one side's points, which come highest first, in a column that starts at `edge`."""
+    line = min(0.045, 0.95 / max(len(names), 1)) * ax.get_ylim()[1]
+    steps = line * np.arange(len(names))
+    heights = np.maximum(np.minimum.accumulate(y + steps) - steps, steps[::-1] + line / 2)
+    for name, *point, height in zip(names, x, y, heights, strict=True):
+        ax.annotate(
+            name,
+            (point[0], point[1]),
+            (edge, height),
+            ha="left" if edge > 0 else "right",
+            va="center",
+            fontsize=8,
+            arrowprops={"arrowstyle": "-", "color": "0.6", "linewidth": 0.4, "relpos": (edge < 0, 0.5)},
+            **AS_TYPED,
+        )

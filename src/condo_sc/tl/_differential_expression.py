@@ -213,7 +213,7 @@ def _without_small_pools(cells: pd.DataFrame) -> pd.DataFrame:
     usual = sizes.groupby("level", observed=True).transform("median")
     small = sizes.index[sizes < np.minimum(_FEWEST_CELLS, _SHARE_OF_USUAL * usual)]
     if len(small):
-        names = (f"{sample} in {level}" if level else sample for level, _, sample in small)
+        names = dict.fromkeys(f"{sample} in {level}" if level else sample for level, _, sample in small)
         warn(f"{len(small):,} of {len(sizes):,} pools have too few cells, and are left out: {listing(names, 5)}.")
     return cells[~pd.MultiIndex.from_frame(cells[["level", "group", "sample"]]).isin(small)].copy()
 

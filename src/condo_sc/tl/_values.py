@@ -19,7 +19,7 @@ from ..pp._log_cpm import LARGEST_LOG, normalisation_of
 from ._moderated import Rows
 
 _PROBED_ROWS = 200
-# Rows are taken to be cells from this many on if they are shallow and rich in zeros, and from that many in any case.
+# Rows are taken to be cells from this many on if they are sparse, or shallow and rich in zeros; from that many always.
 _CELLS_IF_SPARSE, _CELLS_ANYWAY = 100, 2000
 _BULK_READS = 2e6
 _LARGEST_LOG1P = 10  # scanpy's usual 10,000 counts a cell give at most 9.2.
@@ -47,7 +47,8 @@ def kind_of(adata: AnnData, matrix: Matrix, rows: np.ndarray, base: float | None
     plain = not signed and values.size == probe.size and len(positive) > 0
     counts = plain and base is None and not (positive % 1).any()
     total = float(np.median(probe.sum(axis=1))) if counts else 0.0
-    cells = adata.n_obs >= (_CELLS_IF_SPARSE if zeros > 0.1 and total < _BULK_READS else _CELLS_ANYWAY)
+    sparse = matrix.form.sparse or (zeros > 0.1 and total < _BULK_READS)
+    cells = adata.n_obs >= (_CELLS_IF_SPARSE if sparse else _CELLS_ANYWAY)
 
     ours = normalisation_of(adata).get("method")
     declared = "log1p" in adata.uns and ours is None
