@@ -125,7 +125,7 @@ def two_against_two(folder: Path) -> pd.DataFrame:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--genes", type=int, default=2000)
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--data", type=Path, metavar="FOLDER")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)  # They warn against just what is measured here.

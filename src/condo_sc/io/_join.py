@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from .._utils.messages import listing, option, warn
-from ._match import Family, families, near_miss, split_pattern
+from ._match import Family, families, fold, near_miss, split_pattern
 from ._table import Table
 from ._text import MISSING, resembles_number
 
@@ -60,13 +60,14 @@ def join(table: Table, row_names: list[str], sheet: Table, cells: pd.DataFrame, 
 def _candidates(
     header: list[str], row_names: list[str], sheet: Table, cells: pd.DataFrame
 ) -> Iterator[tuple[float, Join]]:
+    axes = [(across, labels, set(map(fold, labels))) for across, labels in ((True, header), (False, row_names))]
     for key, title in enumerate(sheet.header):
         names = [name for name in dict.fromkeys(cells[key]) if name]
         # Row numbers and ages would be found inside any numbered labels.
         distinctive = (key == 0 and title != "") or not all(name.isdigit() or name in MISSING for name in names)
-        for genes_as_rows, labels in ((True, header), (False, row_names)):
+        for genes_as_rows, labels, folded in axes:
             inside = distinctive and len(labels) <= _LABELS_PER_SAMPLE * (len(names) + 5)
-            found = families(labels, names, inside)
+            found = families(labels, names, inside) if inside or folded & set(map(fold, names)) else []
             if not found and inside:  # The sheet may be the one that has the files' names.
                 found = [
                     Family({labels.index(label): names[i] for i, label in family.samples.items()}, "*")

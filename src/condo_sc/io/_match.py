@@ -43,7 +43,7 @@ def fits(label: str, pattern: str) -> bool:
 def families(labels: list[str], names: Iterable[str], inside: bool) -> list[Family]:
     """Every family that has all the samples that are found at all. Only with `inside` may a label add to a name."""
     exact = set(names) - {""}
-    folded = {_fold(name): name for name in exact}
+    folded = {fold(name): name for name in exact}
     hits = list(_hits(labels, exact, folded if len(folded) == len(exact) else {}, inside))
     plain = {hit.position: hit.sample for hit in hits if not (hit.prefix or hit.suffix)}
     wanted = set(plain.values()) or {hit.sample for hit in hits}
@@ -63,14 +63,14 @@ def families(labels: list[str], names: Iterable[str], inside: bool) -> list[Fami
     return found
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     """Without capitals, and with accents in one form: macOS stores them apart from their letters in file names."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def _hits(labels: list[str], exact: set[str], folded: dict[str, str], inside: bool) -> Iterator[Hit]:
     def lookup(text: str) -> str | None:
-        return text if text in exact else folded.get(_fold(text))
+        return text if text in exact else folded.get(fold(text))
 
     for position, label in enumerate(labels):
         if sample := lookup(label):
