@@ -81,6 +81,8 @@ def test_accents_match_in_either_form(read):
 
 
 def test_the_sheet_may_have_the_files(read):
+    both = "file,batch,sample\n" + "".join(f"{n}.fq,{b},{n}\n" for n, b in zip(NAMES, "aabb", strict=True))
+    assert_is_the_study(read(text(GENES, samples()), both))
     adata = read(text(GENES, samples()), SHEET.replace(",S", ",fastq/S"))
     assert list(adata.obs_names) == [f"fastq/{name}" for name in NAMES]
     assert list(adata.obs["batch"]) == ["a", "a", "b", "b"]

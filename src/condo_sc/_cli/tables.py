@@ -27,7 +27,8 @@ _LOGS = ("log_cpm", "log_intensities")
 
 def wanted(args: Namespace) -> bool:
     """Whether the input is read whole, by :func:`read`."""
-    return args.samples is not None or is_table(args.input) or _log_asked(args) is not None
+    given = args.samples, _log_asked(args), getattr(args, "min_count", None)
+    return is_table(args.input) or any(value is not None for value in given)
 
 
 def read(args: Namespace, labels: list[str], used: list[str], correction: Correction | None = None) -> AnnData:

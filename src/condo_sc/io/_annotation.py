@@ -12,14 +12,14 @@ from ._table import Table
 from ._text import CODE, NO_VALUE, resembles_number, to_numbers
 
 # A column whose name is made of these words alone describes the genes, even if it holds numbers.
-_WORDS = (
-    "accession|all|aveexpr|average|base|charge|chr|chrom|chromosome|coding|content|count|coverage|da|eff|effective|end|"
-    "entrez|exon|exonic|feature|gc|gene|gi|ibaq|id|index|intensity|kda|length|locus|mass|max|mean|median|min|mol|ms|mw|"
-    "mz|m/z|name|ncbi|number|of|peptide|percent|position|probability|probe|protein|proteotypic|psm|qvalue|razor|"
-    "retention|row|rt|score|seqname|sequence|size|start|stop|strand|sum|taxon|time|total|transcript|tx|unique|"
-    "unnamed: 0|weight|width|n\\.|q-value"
-)
-_ABOUT_GENES = re.compile(rf"(?:[\W_]*(?:{_WORDS})s?)+[\W_]*", re.I)
+_WORDS = r"""
+    aa accession all aveexpr average base bp charge chr chrom chromosome coding content count coverage da eff
+    effective end entrez exon exonic feature gc gene gi global hgnc ibaq id index intensity kda length locus m/z
+    mass max mean median min mol ms mw mz n\W name ncbi num number of pep peptide percent percentage pg position
+    precursor probability probe protein proteotypic psm q.?value razor retention row rt score seqname sequence size
+    spot start stop strand sum taxon taxonomy time total transcript tx unique unnamed..0 weight width
+"""
+_ABOUT_GENES = re.compile(rf"(?:[\W_]*(?:{'|'.join(_WORDS.split())})s?)+[\W_]*", re.I)
 _PROBED_ROWS = slice(2000)
 # Samples' typical values lie within this factor of each other.
 _SPREAD = 4

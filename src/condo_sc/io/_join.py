@@ -59,7 +59,7 @@ def join(table: Table, row_names: list[str], sheet: Table, cells: pd.DataFrame, 
 
 def _candidates(
     header: list[str], row_names: list[str], sheet: Table, cells: pd.DataFrame
-) -> Iterator[tuple[float, Join]]:
+) -> Iterator[tuple[tuple[float, int], Join]]:
     axes = [(across, labels, set(map(fold, labels))) for across, labels in ((True, header), (False, row_names))]
     for key, title in enumerate(sheet.header):
         names = [name for name in dict.fromkeys(cells[key]) if name]
@@ -78,7 +78,8 @@ def _candidates(
                 # numbered sample, so what is left unmatched counts against a match.
                 shared = [min(len(name), len(labels[i])) for i, name in found[0].samples.items()]
                 either = len(labels) - genes_as_rows + max(len(names) - len(shared), 0)
-                yield sum(shared) / either, Join(genes_as_rows, key, found)
+                exact = sum(name == labels[i] for i, name in found[0].samples.items())
+                yield (sum(shared) / either, exact), Join(genes_as_rows, key, found)
 
 
 def _rows(match: Join, cells: pd.DataFrame) -> dict[int, int]:
