@@ -5,7 +5,8 @@ import pytest
 from scipy.optimize import minimize
 from studies import PAPER, annotate, fitted
 
-from condo_sc._fit.location_scale.compare import Comparison, Settings, compare
+from condo_sc._fit.location_scale.compare import Comparison, Settings, compare, settle
+from condo_sc._fit.location_scale.parameters import Bounds, solve
 from condo_sc._models.conditional import Conditional
 
 
@@ -29,10 +30,10 @@ def test_the_closed_form_is_the_minimum(seed):
     n_strata = rng.integers(1, 8)
     weights, (ms, mt) = rng.dirichlet(np.ones(n_strata)), 3 * rng.normal(size=(2, n_strata))
     vs, vt = np.exp(rng.normal(size=(2, n_strata)))
-    table = compare(exactly_known(ms, vs), exactly_known(mt, vt), weights, Settings(False, False, 1.0, 1.0))
-    result = Comparison.view(table)
-    shift = result.target.mean - result.scale * result.source.mean
-    np.testing.assert_allclose([result.scale[0], shift[0]], minimiser(weights, ms, vs, mt, vt), rtol=1e-5, atol=1e-6)
+    comparison = Comparison.view(compare(exactly_known(ms, vs), exactly_known(mt, vt), weights, Settings()))
+    settle(comparison, (1, 1), keep_zeros=False)
+    result = solve(comparison, Settings(), Bounds(False, np.inf, np.zeros(1)), 1.0, scaled=True)
+    np.testing.assert_allclose(np.r_[result.scale, result.shift], minimiser(weights, ms, vs, mt, vt), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("prior", ["product", "source", "target", "sum"])

@@ -1,18 +1,23 @@
 """The location-scale map by KL divergence, for all genes and sources."""
 
+from functools import partial
+
 import numpy as np
 
 from ..._design.design import Design
 from ..._maps.base import Status
 from ..._maps.scale_shift import ScaleShift
 from ..._matrix.threads import run, serial_blas, spans
+from ..._models.base import Model
 from ..._models.conditional import observe
-from ..._utils.messages import listing, option, warn
+from ..._utils.messages import inform, listing, option, warn
 from ..method import Method, Study
-from ..options import Options
-from .compare import N_FIELDS, Comparison
-from .parameters import Solver, detection_gap
+from .compare import N_FIELDS, Comparison, Settings, settle
+from .gap import detection_gap
+from .parameters import Bounds, solve
 from .pooling import Linker
+from .presence import anchors, measured_genes
+from .shrinkage import pooled_share
 
 _ENTRIES_PER_BATCH, _ENTRIES = 2**15, 2**20
 _FEWEST_GENES, _MOST_GENES = 50, 2500
@@ -20,41 +25,43 @@ _LARGEST_DETECTION_GAP = 0.5
 _FEWEST_SOURCE_CELLS, _FEWEST_REFERENCE_CELLS = 5, 3
 
 
-def fit_location_scale(study: Study) -> ScaleShift:
-    """It reads only the summaries, never the matrix."""
-    design, options, present = study.design, study.options, np.array([one.present for one in study.summaries])
-    keep_zeros, nonnegative = bool(options.keep_zeros), bool(options.nonnegative)
-    result = ScaleShift.identity(len(design.batches) - 1, present.shape[1], keep_zeros, nonnegative)
-    tiny, signed = tiny_sources(design), study.summaries[0].moments.negative
-    apart = np.zeros(len(tiny), bool)
+def fit_location_scale(study: Study, *, scaled: bool = True, lifts: bool = False) -> ScaleShift:
+    """It reads only the summaries, never the matrix. Unless `scaled` the scales stay one.
 
-    def solve(source: int) -> None:
-        whole = Comparison.view(tables[source])
-        status = result.status[source]
-        status[:] = _status(whole, present[0] & present[source + 1], options)
-        if tiny[source]:
-            status[status == Status.CORRECTED] = Status.SHIFT_ONLY
-        if not len(genes := np.flatnonzero(status <= Status.SHIFT_ONLY)):
-            return
-        comparison = whole if len(genes) == len(status) else Comparison.view(tables[source].take(genes, axis=1))
-        solver = Solver(comparison, inflation[source], status[genes] == Status.SHIFT_ONLY, options.shrink)
-        parameters = solver.keeping_zeros(signed) if keep_zeros else solver.moving_zeros(nonnegative)
-        for name, values in parameters._asdict().items():
-            getattr(result, name)[source, genes] = values
-        apart[source] = keep_zeros and detection_gap(comparison) > _LARGEST_DETECTION_GAP
+    A caller that `lifts` zeros itself is not warned that they stay.
+    """
+    design, options, summaries = study.design, study.options, study.summaries
+    keep_zeros, nonnegative, shrink = bool(options.keep_zeros), bool(options.nonnegative), bool(options.shrink)
+    settings = Settings(shrink, options.divergence == "forward-kl", keep_zeros, summaries[0].moments.negative)
+    measured = measured_genes(summaries, shrink)
+    anchor, tiny = anchors(summaries, measured), tiny_sources(design) & scaled
+    ceiling = ceiling_of(study) if shrink else np.inf
+    result = ScaleShift.identity(len(tiny), len(anchor), keep_zeros, nonnegative)
+    result.scale_se[:] = np.nan
+    models, apart = options.family.build(design), np.zeros(len(tiny), bool)
+
+    def solve_source(source: int) -> None:
+        batch, whole, status = source + 1, Comparison.view(tables[source]), result.status[source]
+        settle(whole, (models[batch].unsmoothed, models[0].unsmoothed), keep_zeros)
+        has = measured[batch] & (anchor != batch)
+        status[:] = np.where(has | (summaries[batch].present & summaries[0].present), Status.UNOBSERVED, Status.ABSENT)
+        # Genes that are mapped onto another batch than the target share no prior with the rest.
+        for chosen in (has & (anchor == 0), has & (anchor > 0)):
+            if not len(genes := _shown(whole, chosen, shrink)):
+                continue
+            comparison = whole if len(genes) == len(status) else Comparison.view(tables[source].take(genes, axis=1))
+            bounds = Bounds(nonnegative, ceiling, summaries[batch].moments.largest.max(axis=0)[genes].astype(float))
+            parameters = solve(comparison, settings, bounds, inflation[source], scaled and not tiny[source])
+            for name, values in parameters._asdict().items():
+                getattr(result, name)[source, genes] = values
+            status[genes] = np.where(np.isnan(parameters.scale_se), Status.SHIFT_ONLY, Status.CORRECTED)
+            if keep_zeros and not lifts and anchor[genes[0]] == 0:
+                apart[source] = detection_gap(comparison) > _LARGEST_DETECTION_GAP
 
     with serial_blas():
-        tables, inflation = _compare_all(study, present)
-        run(solve, range(len(tables)), options.n_jobs, "Solving")
-    names = np.array(design.batches[1:])
-    if tiny.any():
-        warn(f"Too few cells can be compared to learn a scale, so only a shift corrects batch {listing(names[tiny])}.")
-    if apart.any():
-        warn(
-            f"Genes are detected at very different rates in batch {listing(names[apart])} and the reference. Zeros "
-            f"stay zero, so that difference remains and may keep the batches apart. {option('keep_zeros', False)} "
-            "moves zeros too, at the price of a dense result; or correct an embedding."
-        )
+        tables, inflation = _compare_all(study, models, settings, measured, anchor)
+        run(solve_source, range(len(tables)), options.n_jobs, "Solving")
+    _report(design, tiny, apart, int((result.status[:, anchor > 0] <= Status.SHIFT_ONLY).any(axis=0).sum()))
     return result
 
 
@@ -70,36 +77,58 @@ def tiny_sources(design: Design) -> np.ndarray:
     return np.array(tiny)
 
 
-def _compare_all(study: Study, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def ceiling_of(study: Study) -> float:
+    """Logarithms of shares of a total, which their zeros give away, have a limit. The largest value stands for it."""
+    if not any((one.moments.nonzero + one.moments.missing < one.sizes[:, None]).any() for one in study.summaries):
+        return np.inf
+    # The largest of few genes says little of the limit.
+    return max(float(one.moments.largest.max()) for one in study.summaries) * (1 + 1 / len(study.columns))
+
+
+def _compare_all(
+    study: Study, models: list[Model], settings: Settings, measured: np.ndarray, anchor: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """(sources, fields, genes) comparisons, and the factor that each source's sampling variances need."""
-    design, options, n_genes = study.design, study.options, present.shape[1]
-    models = options.family.build(design)
-    linker = Linker(design, models, bool(options.shrink), options.divergence == "forward-kl")
+    design, n_genes = study.design, len(anchor)
+    linker = Linker(design, models, settings)
     tables = np.empty((len(models) - 1, N_FIELDS, n_genes))
 
     def work(genes: slice) -> None:
         sides = [model(observe(one, genes)) for model, one in zip(models, study.summaries, strict=True)]
-        for batch, table in linker(sides, present[:, genes]):
+        for batch, table in linker(sides, measured[:, genes], anchor[genes]):
             tables[batch - 1, :, genes] = table
 
     # A batch's share of a block should fill the cache, and all batches' shares must fit in memory together.
     step = min(_ENTRIES_PER_BATCH // design.support.sum(axis=1).max(), _ENTRIES // design.support.sum())
     step = int(np.clip(step, _FEWEST_GENES, _MOST_GENES))
-    run(work, spans(n_genes, step), options.n_jobs, "Fitting")
+    run(work, spans(n_genes, step), study.options.n_jobs, "Fitting")
     return tables, linker.inflation
 
 
-def _status(comparison: Comparison, present: np.ndarray, options: Options) -> np.ndarray:
-    s, t = comparison.source, comparison.target
-    both = (s.rate > 0) & (t.rate > 0)
-    measured = (s.spread > 0) & (t.spread > 0) if options.keep_zeros else np.isfinite(comparison.scale_noise)
-    shown = both
-    if options.shrink:
-        # A gene that is too rare to give a scale borrows one; a constant gene has no scale at all.
-        measured |= (np.minimum(s.rate, t.rate) < 0.5) & (measured.sum() > 3)
-        shown = both | (((s.rate > 0) | (t.rate > 0)) & (both.sum() > 3))
-    conditions = [~present, ~shown, ~measured]
-    return np.select(conditions, [Status.ABSENT, Status.UNOBSERVED, Status.SHIFT_ONLY], Status.CORRECTED)
+def _shown(comparison: Comparison, chosen: np.ndarray, shrink: bool) -> np.ndarray:
+    """The `chosen` genes that the compared cells show: on both sides or, given others to learn from, on one."""
+    source, target = (chosen & (side.rate > 0) for side in (comparison.source, comparison.target))
+    both = source & target
+    return np.flatnonzero(source | target if shrink and pooled_share(both.sum()) else both)
+
+
+def _report(design: Design, tiny: np.ndarray, apart: np.ndarray, n_anchored: int) -> None:
+    names = np.array(design.batches[1:])
+    if n_anchored:
+        inform(f"The target lacks {n_anchored:,} genes. Each is mapped onto the largest batch that has it.")
+    if tiny.any():
+        warn(f"Too few cells can be compared to learn a scale, so only a shift corrects batch {listing(names[tiny])}.")
+    if apart.any():
+        warn(
+            f"Genes are detected at very different rates in batch {listing(names[apart])} and the reference. Zeros "
+            "stay zero, so that difference remains and may keep the batches apart. Try "
+            f"{option('transform_type', 'local')}, or correct an embedding. {option('keep_zeros', False)} "
+            "moves zeros too, at a price: the result is dense, a dot plot shows such genes as expressed in every cell "
+            "of the batch, and a rank test calls them different."
+        )
 
 
 LOCATION_SCALE = Method(fit_location_scale)
+"""A scale and a shift for each gene, by KL divergence."""
+SHIFT = Method(partial(fit_location_scale, scaled=False))
+"""A shift for each gene, for batches whose variances differ by biology."""

@@ -24,10 +24,10 @@ Sums = tuple[float, float, float, float, float, float]
 class Linker:
     """Plans the comparisons once; a call makes them for a block of genes."""
 
-    def __init__(self, design: Design, models: list[Model], shrink: bool, forward: bool) -> None:
+    def __init__(self, design: Design, models: list[Model], settings: Settings) -> None:
         self.n_strata = len(design.strata)
         self.strata = [model.strata for model in models]
-        self.settings = [Settings(shrink, forward, model.unsmoothed, models[0].unsmoothed) for model in models]
+        self.settings = settings
         self.design = design
         sources = range(1, len(models))
         direct = (design.cover[1:] * design.cover[0] / np.maximum(design.cover[1:] + design.cover[0], 1e-300)).sum(
@@ -41,15 +41,22 @@ class Linker:
         self.inflation = np.maximum(resistance * first_step, 1.0) if self.pooled else np.ones(len(sources))
         """(sources,) the factor by which sampling variances grow because the pool's own place is uncertain."""
 
-    def __call__(self, sides: list[Conditional], present: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """Each source and its table. `present` is (batches, genes): an absent gene teaches the pool nothing."""
+    def __call__(self, sides: list[Conditional], measured: np.ndarray, anchor: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Each source and its table. The pool of a gene starts as its `anchor`, and takes the batches that `measured` it."""
         pool = sides[0].spread(self.strata[0], self.n_strata)
+        if self.pooled or anchor.any():
+            pool = Conditional(*np.array(pool))
+        for batch in np.unique(anchor[anchor > 0]):
+            genes = np.flatnonzero(anchor == batch)
+            own = Conditional(*(field[:, genes] for field in sides[batch])).spread(self.strata[batch], self.n_strata)
+            for field, values in zip(pool, own, strict=True):
+                field[:, genes] = values
         if not self.pooled:
             for batch, prior in self.priors.items():
                 target = pool if len(prior) == self.n_strata else pool.take(self.strata[batch])
-                yield batch, compare(sides[batch], target, prior, self.settings[batch])
+                yield batch, compare(sides[batch], target, prior, self.settings)
             return
-        pool = Conditional(*np.array(pool))
+        present = measured & (anchor != np.arange(len(measured))[:, None])
 
         def align(batch: int, _: np.ndarray) -> np.ndarray:
             alignment = np.empty((present.shape[1], _ALIGNMENT_COLUMNS))
@@ -63,7 +70,7 @@ class Linker:
         for batch, prior in self.priors.items():
             others = Conditional(*np.empty((len(pool), *sides[batch].mean.shape)))
             _pour(sides[batch], alignments[batch], -1.0, pool, self.strata[batch], others, np.arange(len(prior)))
-            yield batch, compare(sides[batch], others, prior, self.settings[batch])
+            yield batch, compare(sides[batch], others, prior, self.settings)
 
 
 @lean_kernel

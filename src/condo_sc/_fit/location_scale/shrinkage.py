@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-_GENES_PER_KNOT = 100
+OUTLIER = 3.0
+"""Beyond this many standard deviations, a gene is not of the prior's kind."""
+_KNOTS = 10
+# Each knot also hears the average of all genes, as loudly as this many of its own.
+_BORROWED_GENES = 10
 _ROUNDS = 3
-# Residuals count as no more than this many standard deviations when the prior is fitted.
-_OUTLIER = 3.0
-# Multiples of the prior variance that a heavy-tailed prior mixes.
-_WIDTHS = np.array([0.5, 2.0, 10.0, 100.0])[:, None]
 
 
 class Estimate(NamedTuple):
@@ -17,88 +17,54 @@ class Estimate(NamedTuple):
     variance: np.ndarray
 
 
-def rank_of(level: np.ndarray) -> np.ndarray:
-    """Each gene's place from 0 to 1 in the order of expression; a continuous function of the level."""
-    level = level.astype(np.float32)  # So that rounding errors do not split ties.
-    grid = np.linspace(0, 1, 33)
-    quantiles, first = np.unique(np.sort(level)[np.rint(grid * (len(level) - 1)).astype(int)], return_index=True)
-    return np.interp(level, quantiles, grid[first])
+class Trend:
+    """Averages over genes of like `level`, which change smoothly with the levels and with the number of genes."""
+
+    def __init__(self, level: np.ndarray) -> None:
+        grid = np.linspace(0, 1, 4 * _KNOTS)
+        quantiles = np.interp(grid * (len(level) - 1), np.arange(len(level)), np.sort(level))
+        # Prising tied quantiles apart keeps a rounding error from moving a gene across all of its ties.
+        quantiles += (grid - 0.5) * (1e-4 * np.abs(quantiles).mean() + 1e-300)
+        place = np.interp(level, quantiles, grid * (_KNOTS - 1))
+        self._basis = np.zeros((_KNOTS, len(level)))
+        below, genes = np.minimum(place.astype(np.intp), _KNOTS - 2), np.arange(len(level))
+        self._basis[below, genes], self._basis[below + 1, genes] = 1 - (place - below), place - below
+        self._size = self._basis.sum(axis=1)
+
+    def mean(self, values: np.ndarray, weights: np.ndarray) -> Estimate:
+        """The weighted average near each gene, and its variance if the weights are precisions."""
+        sums, mass = self._basis @ (weights * values), self._basis @ weights
+        own = self._size / (self._size + _BORROWED_GENES) * (mass > 0)
+        knots = np.array([sums, np.ones(_KNOTS)]) * (own / (mass + (mass == 0)))
+        knots += np.outer([sums.sum(), 1], 1 - own) / mass.sum()
+        return Estimate(*(knots @ self._basis))
 
 
-def hat_basis(rank: np.ndarray, n_knots: int) -> np.ndarray:
-    """(knots, genes) piecewise linear functions of the rank that sum to one; fewer for few genes."""
-    n_knots = min(n_knots, len(rank) // _GENES_PER_KNOT)
-    if n_knots < 2:
-        return np.ones((1, len(rank)))
-    return np.maximum(1 - np.abs(rank * (n_knots - 1) - np.arange(n_knots)[:, None]), 0)
+def pooled_share(n_genes: float) -> float:
+    """How far a prior that is learned from this many genes is used. By Stein's result, three give nothing."""
+    return max(1 - 3 / max(n_genes, 1), 0.0)
 
 
-def shrink(
-    raw: Estimate, basis: np.ndarray, reach: np.ndarray, *, covariates: np.ndarray | None = None, heavy: bool = False
-) -> Estimate:
-    """Posterior means and variances under a prior whose centre and width follow `basis`.
+def shrink(raw: Estimate, trend: Trend) -> Estimate:
+    """Posterior means and variances under a Gaussian prior whose centre and width follow the trend.
 
-    A gene of infinite variance gets the prior. `covariates` are further predictors of the centre, and `heavy` gives the
-    prior long tails, so that a gene which clearly stands apart keeps its own estimate. No estimate moves further
-    than `reach` (Efron and Morris's limited translation).
+    A gene of infinite variance gets the prior. An outlier widens its own prior, and so keeps most of its estimate.
     """
     known = np.isfinite(raw.variance)
-    if (n_known := known.sum()) <= 3:  # Stein: there is nothing to gain from so few.
+    if not (share := pooled_share(known.sum())):
         return raw
-    value = np.where(known, raw.value, 0.0)
-    unit = np.abs(value).max() + np.sqrt(raw.variance.min())
-    if unit == 0:
-        return raw
-    value, noise = value / unit, np.minimum(raw.variance / unit**2 + 1e-30, 1e60)
-    predictors = basis if covariates is None else np.vstack([basis, covariates])
-    centre, doubt, width = _fit_prior(value, noise, known, basis, predictors)
-    kept = _share_kept(value - centre, noise, known, width) if heavy else width / (width + noise)
-    kept += (1 - kept) * known * 3 / n_known
-    pull = (1 - kept) * (centre - value) * unit
-    # A gene that lies far beyond its reach is plainly not of the prior's kind, and is hardly moved at all.
-    reach = reach * np.minimum(3 * reach / (np.abs(pull) + 1e-200), 1)
-    mean = value * unit + np.clip(pull, -reach, reach)
-    return Estimate(mean, (kept * noise + (1 - kept) ** 2 * doubt) * unit**2)
-
-
-def _fit_prior(
-    value: np.ndarray, noise: np.ndarray, known: np.ndarray, basis: np.ndarray, predictors: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The prior's mean, the sampling variance of that mean, and the prior's variance, by reweighted moments."""
-    mass = basis @ known + 1e-9
-    overall = value.sum() / known.sum()
-    value = (value - overall) * known
-    residual = value
-    width = (basis @ value**2 / mass + 1e-30) @ basis
-    size, overlap = np.einsum("pg,pg->p", predictors, predictors) / len(value), basis**2
-    weighted = np.empty_like(predictors)
+    unit = np.abs(raw.value[known]).mean() + np.sqrt(raw.variance.min()) + 1e-100
+    value, noise = raw.value / unit, np.minimum(raw.variance / unit**2 + 1e-30, 1e30)
+    centre = np.full(len(value), value[known].mean())
+    width = trend.mean((value - centre) ** 2, known / (noise + noise[known].mean())).value
     for _ in range(_ROUNDS):
         total = noise + width
-        precision, cap = known / total, _OUTLIER**2 * total
-        np.multiply(predictors, precision * np.sqrt(cap / np.maximum(residual**2, cap)), out=weighted)
-        information = weighted @ predictors.T
-        # A ridge ties a knot or a covariate that has little evidence to the overall mean.
-        ridge = 1e-3 * size * precision.sum() / len(basis)
-        ridge = np.minimum(ridge, 0.01 * information.diagonal() + 1 / width.max())
-        covariance = np.linalg.inv(information + np.diag(ridge + 1e-30))
-        centre = covariance @ (weighted @ value) @ predictors
-        residual = value - centre
-        trust = precision**2
-        evidence = basis @ trust + 1e-300
-        excess = basis @ (trust * (np.minimum(residual**2, cap) - noise)) / evidence
-        # A variance that is measured as zero may still be as large as its own standard error.
-        error = np.sqrt(2 * (overlap @ trust)) / evidence
-        width = (np.hypot(np.maximum(excess, 0), error / 2) + 1e-30) @ basis
-    return centre + overall, covariance.diagonal()[: len(basis)] @ basis, width
-
-
-def _share_kept(residual: np.ndarray, noise: np.ndarray, known: np.ndarray, width: np.ndarray) -> np.ndarray:
-    """Share of each residual that survives under a scale mixture of Gaussians, whose weights are fitted by EM."""
-    precision = 1 / (noise + _WIDTHS * width)
-    squares = residual**2 * precision
-    likelihood = np.sqrt(precision) * np.exp((squares[-1] - squares) / 2)
-    weights = np.array([0.6, 0.3, 0.08, 0.02])
-    for _ in range(8):
-        weights = weights * (likelihood @ (known / (weights @ likelihood))) + 0.25
-        weights /= weights.sum()
-    return (weights * _WIDTHS[:, 0]) @ (likelihood * precision) * width / (weights @ likelihood)
+        precision, reach = known / total, OUTLIER * np.sqrt(total)
+        centre, centre_variance = trend.mean(np.clip(value, centre - reach, centre + reach), precision)
+        excess, error = trend.mean(np.minimum((value - centre) ** 2, reach**2) - noise, precision**2)
+        # A variance that is measured as zero may still be as large as half its own standard error.
+        width = np.sqrt(np.maximum(excess, 0) ** 2 + error / 2)
+    width += np.maximum((value - centre) ** 2 - OUTLIER**2 * (noise + width), 0)
+    pull = noise / (noise + width) * np.where(known, share, 1)
+    variance = np.where(known, (1 - pull) * noise, width) + pull**2 * centre_variance
+    return Estimate((value + pull * (centre - value)) * unit, variance * unit**2)

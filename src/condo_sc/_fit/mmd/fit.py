@@ -35,7 +35,8 @@ def fit_per_gene(study: Study) -> ScaleShift:
     cells, links = _plan(study)
     mapping = fit_location_scale(_gaussian(study, study.options.shrink))
     table = Refinement.nothing(*mapping.scale.shape)
-    genes = np.flatnonzero((mapping.status == Status.CORRECTED).any(axis=0))
+    in_target = study.summaries[0].moments.nonzero.any(axis=0)  # The others have no cells there to be drawn towards.
+    genes = np.flatnonzero((mapping.status == Status.CORRECTED).any(axis=0) & in_target)
     for span in spans(len(genes), _VALUES_PER_READ // len(cells)):
         block, values = mapping.reindex(genes[span]), study.rows(cells, genes[span])
         table[:, :, genes[span]] = _refine_genes(block, values, study.design.cell_batch[cells], links, study)
