@@ -1,6 +1,6 @@
 """Accuracy on real data beside the peers, and what the correction does when it should do nothing or is misinformed.
 
-Usage: python benchmarks/accuracy.py FOLDER [peers] [harm] [labels] [coverage] [bladder]
+Usage: python benchmarks/accuracy.py FOLDER [cases] [peers] [others] [small] [null] [labels] [coverage] [bladder]
 
 FOLDER holds the h5ad files that `protocol.CASES` names; docs/accuracy.md says where they come from. `peers` needs the
 packages inmoose and condo.
@@ -10,34 +10,23 @@ import contextlib
 import io
 import sys
 import warnings
+from functools import partial
 
 import anndata as ad
 import numpy as np
 import pandas as pd
-from protocol import CASES, hold_out, load_case, scores, to_dense
+from protocol import CASES, OTHER_CASES, condo, linear_model, load_case, measure, to_dense
 from scipy.stats import false_discovery_control, mannwhitneyu
 from sklearn.metrics import silhouette_score
 
 import condo_sc as cs
 
-SEEDS = range(4)
-
-
-def ours(adata, confounders="label", **options):
-    return cs.pp.correct(adata, "batch", confounders, "source", "target", out=True, **options)
+SEEDS = range(3)
 
 
 def sides(adata):
     """Dense values, and masks of the source's cells and of the labelled ones."""
     return to_dense(adata.X), (adata.obs["batch"] == "source").to_numpy(), adata.obs["label"].notna().to_numpy()
-
-
-def linear_model(adata):
-    """limma's approach. By the Frisch-Waugh theorem, the batch coefficient needs only the batch's residual."""
-    values, source, labelled = sides(adata)
-    indicator = pd.Series(source[labelled], dtype=float)
-    residual = (indicator - indicator.groupby(adata.obs["label"].to_numpy()[labelled]).transform("mean")).to_numpy()
-    return values - np.outer(source, residual @ values[labelled] / (residual @ residual))
 
 
 def combat(adata, told_labels):
@@ -78,53 +67,59 @@ def reference_package(adata):
 
 METHODS = {
     "Uncorrected": lambda adata: adata.X,
-    "condo 1.1.0": reference_package,
-    "ComBat, blind": lambda adata: combat(adata, told_labels=False),
-    "ComBat, told the hidden labels": lambda adata: combat(adata, told_labels=True),
     "Linear model": linear_model,
-    "condo_sc, shrink=False": lambda adata: ours(adata, shrink=False),
-    "condo_sc, keep_zeros=False": lambda adata: ours(adata, keep_zeros=False),
-    "condo_sc": ours,
+    "condo_sc": condo,
+    "shift": partial(condo, transform_type="shift"),
+    "keep_zeros=False": partial(condo, keep_zeros=False),
+    "shrink=False": partial(condo, shrink=False),
 }
+PEERS = {
+    "condo 1.1.0": reference_package,
+    "ComBat, blind": partial(combat, told_labels=False),
+    "ComBat, told the hidden labels": partial(combat, told_labels=True),
+}
+DEFAULT_AND_LINEAR = {name: METHODS[name] for name in ("Linear model", "condo_sc")}
 
 
-def trials(folder):
-    for name, case in CASES.items():
-        adata = load_case(folder, case)
-        for seed in SEEDS:
-            yield name, seed, hold_out(adata, seed)
+def show(table):
+    print(table.round(3).to_string(), table.groupby("method", sort=False).mean().round(3), sep="\n\n")
+
+
+def cases(folder):
+    show(measure(folder, METHODS, seeds=SEEDS))
 
 
 def peers(folder):
-    table = pd.DataFrame(
-        {"method": method, "case": case, **scores(adata, correct(adata))}
-        for case, _, adata in trials(folder)
-        for method, correct in METHODS.items()
-    )
-    print(table.groupby("method", sort=False).mean(numeric_only=True).round(3))
-    print(table.pivot_table("left", "method", "case", sort=False).round(2).to_string())
+    show(measure(folder, PEERS, seeds=SEEDS))
+
+
+def others(folder):
+    show(measure(folder, DEFAULT_AND_LINEAR, OTHER_CASES, SEEDS))
+
+
+def small(folder):
+    show(measure(folder, DEFAULT_AND_LINEAR, seeds=range(6), small=True))
+
+
+def mislabelled(adata, share):
+    rng, right = np.random.default_rng(0), adata.obs["label"].cat
+    wrong = (right.codes >= 0) & (rng.random(adata.n_obs) < share)
+    other = (right.codes + rng.integers(1, len(right.categories), adata.n_obs)) % len(right.categories)
+    adata.obs["noisy"] = pd.Categorical.from_codes(np.where(wrong, other, right.codes), right.categories)
+    return condo(adata, "noisy")
 
 
 def labels(folder):
-    rows = []
-    for _, seed, adata in trials(folder):
-        rng, right = np.random.default_rng(seed), adata.obs["label"].cat
-        for share in (0, 0.1, 0.3):
-            wrong = (right.codes >= 0) & (rng.random(adata.n_obs) < share)
-            other = (right.codes + rng.integers(1, len(right.categories), adata.n_obs)) % len(right.categories)
-            adata.obs["noisy"] = pd.Categorical.from_codes(np.where(wrong, other, right.codes), right.categories)
-            rows.append({"wrong": f"{share:.0%}", **scores(adata, ours(adata, "noisy"))})
-        blind = ours(adata, [], fit_on=right.codes >= 0)
-        rows.append({"wrong": "no labels", **scores(adata, blind)})
-    print(pd.DataFrame(rows).groupby("wrong").mean().round(3))
+    methods = {f"{share:.0%} wrong": partial(mislabelled, share=share) for share in (0.1, 0.3)}
+    show(measure(folder, methods | {"None used": partial(condo, confounders=[])}, seeds=SEEDS, neighbours=False))
 
 
-def harm(folder):
+def null(folder):
     """Split the target batch of each case in two: at random, and then with every other type five times as common."""
     rows = []
     for name, case in CASES.items():
         adata = load_case(folder, case)
-        adata = adata[adata.obs["batch"] == "target"].copy()
+        adata = adata[adata.obs["batch"] == "target"][:2000].copy()
         values, odd = to_dense(adata.X), pd.factorize(adata.obs["truth"])[0] % 2
         for seed in SEEDS:
             row, draw = {"case": name}, np.random.default_rng(seed).random(adata.n_obs)
@@ -132,7 +127,7 @@ def harm(folder):
                 source = draw < chance
                 adata.obs["batch"] = np.where(source, "source", "target")
                 for label, keys in ((split, "truth"), (f"{split}, blind", [])):
-                    result = to_dense(ours(adata, keys))
+                    result = to_dense(cs.pp.correct(adata, "batch", keys, "source", "target", out=True))
                     row[label] = np.sqrt(np.mean((result - values)[source] ** 2) / values.var(axis=0).mean())
                     if label == "even":
                         p = np.nan_to_num(mannwhitneyu(result[source], result[~source]).pvalue, nan=1)
@@ -172,7 +167,7 @@ def bladder(_):
         print(label, {key: round(silhouette_score(values, adata.obs[key]), 4) for key in ("batch", "tumour")})
 
 
-PARTS = {part.__name__: part for part in (peers, harm, labels, coverage, bladder)}
+PARTS = {part.__name__: part for part in (cases, peers, others, small, null, labels, coverage, bladder)}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:

@@ -33,7 +33,9 @@ def test_the_closed_form_is_the_minimum(seed):
     comparison = Comparison.view(compare(exactly_known(ms, vs), exactly_known(mt, vt), weights, Settings()))
     settle(comparison, (1, 1), keep_zeros=False)
     result = solve(comparison, Settings(), Bounds(False, np.inf, np.zeros(1)), 1.0, scaled=True)
-    np.testing.assert_allclose(np.r_[result.scale, result.shift], minimiser(weights, ms, vs, mt, vt), rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(
+        np.r_[result.scale, result.shift], minimiser(weights, ms, vs, mt, vt), rtol=1e-5, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("prior", ["product", "source", "target", "sum"])

@@ -193,9 +193,7 @@ def _summarise(c: Conditional, weights: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _contrast(
-    s: Conditional, t: Conditional, weights: np.ndarray, keep_zeros: bool, table: np.ndarray
-) -> None:
+def _contrast(s: Conditional, t: Conditional, weights: np.ndarray, keep_zeros: bool, table: np.ndarray) -> None:
     """Fill the rows that follow the two sides'."""
     for g in range(len(weights)):
         mean_s, rate_s, height = table[0, g], table[7, g], table[8, g]

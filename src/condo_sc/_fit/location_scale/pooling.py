@@ -41,7 +41,9 @@ class Linker:
         self.inflation = np.maximum(resistance * first_step, 1.0) if self.pooled else np.ones(len(sources))
         """(sources,) the factor by which sampling variances grow because the pool's own place is uncertain."""
 
-    def __call__(self, sides: list[Conditional], measured: np.ndarray, anchor: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    def __call__(
+        self, sides: list[Conditional], measured: np.ndarray, anchor: np.ndarray
+    ) -> Iterator[tuple[int, np.ndarray]]:
         """Each source and its table. The pool of a gene starts as its `anchor`, and takes the batches that `measured` it."""
         pool = sides[0].spread(self.strata[0], self.n_strata)
         if self.pooled or anchor.any():

@@ -37,7 +37,9 @@ def least_divergent(p: np.ndarray, q: np.ndarray, w: np.ndarray | float) -> np.n
     return np.where(q >= 0, larger / (2 * p), 2 * w / (larger + 1e-300))
 
 
-def spread_scale(comparison: Comparison, settings: Settings, inflation: float, trend: Trend | None, detection: Detection) -> Scale:
+def spread_scale(
+    comparison: Comparison, settings: Settings, inflation: float, trend: Trend | None, detection: Detection
+) -> Scale:
     """`inflation` multiplies every sampling variance, and genes share strength along `trend`."""
     s, t = comparison.source, comparison.target
     raw = _spread_ratio(s, t, settings) if settings.keep_zeros else _closed_form(comparison, settings)
