@@ -59,7 +59,7 @@ class Nuisance(Map):
         batch = self._batch(cells)
         cells, batch = cells[batch >= 0], batch[batch >= 0]
         for name in dict.fromkeys(self.factors.tolist()):
-            if len(unknown := np.setdiff1d(cells.technical[name], [*self.levels[self.factors == name], ""])):
+            if len(unknown := np.setdiff1d(pd.unique(cells.technical[name]), [*self.levels[self.factors == name], ""])):
                 raise ValueError(
                     f"The fit saw no cell whose {name!r} is {listing(unknown)}, so that effect is unknown. Fit again "
                     f"with such cells, or set their {name!r} to missing, which leaves its effect in."

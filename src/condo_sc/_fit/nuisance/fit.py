@@ -64,6 +64,8 @@ def estimate_without(
     inform(
         f"Removing {listing(dict.fromkeys(nuisance.factors))} as categories, and {listing(nuisance.numbers)} as curves."
     )
+    if len(design.batches) < len(request.batches.labels):  # Only these have had their effects estimated.
+        request = replace(request, target=design.batches[0])
     fitted = estimate(mapped(matrix, nuisance, cells, options.n_jobs), request, options, selected)
     return fitted._replace(map=Chain((nuisance, fitted.map), np.array([0, len(design.batches) - 1])))
 
