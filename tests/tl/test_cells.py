@@ -64,6 +64,14 @@ def test_every_container_gives_the_same(form, sample_key, tmp_path):
             backed.file.close()
 
 
+@pytest.mark.parametrize("base", [2, 10])
+def test_the_base_of_cells_is_found(base):
+    adata = logged(cells())
+    expected = compare(adata)
+    adata.X = adata.X / np.log(base)
+    np.testing.assert_allclose(compare(adata)["logfoldchange"], expected["logfoldchange"], atol=0.01)
+
+
 def test_unpooled_cells_get_a_warning_and_the_t_test():
     adata = logged(cells())
     with pytest.warns(UserWarning, match="single cells.*sample_key"):

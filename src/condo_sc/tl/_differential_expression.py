@@ -62,8 +62,8 @@ def differential_expression(
     covariate_keys
         Further ``obs`` columns to adjust for: categories such as sex, or numbers such as age, which enter linearly.
     log_base
-        The base of the values' logarithm. By default that in ``uns["log1p"]``; or else e for single cells with values
-        below 10, as scanpy makes them, and 2 for all others.
+        The base of the values' logarithm. By default that in ``uns["log1p"]``; or else, for single cells, the one that
+        their values show; and 2 for all others.
     n_jobs
         Number of threads that read the matrix; by default one for each core.
 

@@ -64,11 +64,21 @@ def kind_of(adata: AnnData, matrix: Matrix, rows: np.ndarray, base: float | None
         elif declared and signed:
             warn(f"These log1p values go below zero. If they were scaled, test the unscaled {option('layer')} instead.")
         stated = (adata.uns["log1p"] or {}).get("base") if declared and not counts else None
-        base = stated or (np.e if counts or declared or (shaped and largest < _LARGEST_LOG1P) else 2)
+        base = stated or (np.e if counts or declared else _base_of_cells(probe) if shaped else 2)
     log1p = not counts and (shaped or (plain and declared))
     # Most of a cell's non-zero values stand for one read, or a few.
     unit = float(np.expm1(np.quantile(positive, 0.25) * np.log(base))) if log1p else total
     return Kind(counts, cells, log1p, float(base), ours == "log_cpm", unit)
+
+
+def _base_of_cells(probe: np.ndarray) -> float:
+    """A cell's two smallest values mostly stand for one read and two, which only the right base gives back."""
+    smallest = np.array([own[:2] for cell in probe if len(own := np.unique(cell[cell > 0])) > 1]).reshape(-1, 2)
+    for base in (np.e, 2, 10):
+        one, two = np.expm1(np.minimum(smallest, LARGEST_LOG) * np.log(base)).T
+        if 2 * np.isclose(two, 2 * one, rtol=1e-4).sum() > len(probe):
+            return base
+    return np.e if probe.max() < _LARGEST_LOG1P else 2
 
 
 def sums(matrix: Matrix, kind: Kind, groups: np.ndarray) -> np.ndarray:
