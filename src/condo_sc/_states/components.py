@@ -14,6 +14,7 @@ from .._utils.messages import inform
 
 _SAMPLED_CELLS = 2**14
 _SAMPLED_VALUES = 2**26
+_EXAMPLES = 16
 _EXTRA_AXES = 10
 _POWER_STEPS = 5
 
@@ -23,9 +24,11 @@ class Components(NamedTuple):
     points: np.ndarray
     """(cells, components) as float64. The batches are not centred, which would move each by its composition."""
     members: list[np.ndarray]
-    """Each batch's cells, in an order that their values alone decide."""
+    """The cells of each batch in `ranking`, in an order that their values alone decide."""
     ranking: np.ndarray
     """The batches from the largest down, with ties settled by their values."""
+    examples: list[np.ndarray]
+    """The values of a few cells of each, as (cells, genes)."""
 
 
 @dataclass(frozen=True)
@@ -51,22 +54,24 @@ def find_components(
     key, sizes = matrix.collect(_Exact(direction), nobody)[:, 0], np.bincount(batch + 1)
     members = np.split(np.lexsort((key, batch)), np.cumsum(sizes)[:-1])[1:]
     ranking = np.lexsort(([key[cells[0]] for cells in members], -sizes[1:]))
-    most = quota(sizes[1:], _SAMPLED_CELLS)
-    sample = [thin(members[one], most) for one in ranking]
+    members, most = [members[one] for one in ranking], quota(sizes[1:], _SAMPLED_CELLS)
+    sample = [thin(own, most) for own in members]
     cells = np.concatenate(sample)
     if len(cells) * len(columns) > _SAMPLED_VALUES:
         columns = most_varying(matrix, batch, columns, _SAMPLED_VALUES // len(cells))
         inform(f"Using the {len(columns):,} genes that vary most within batches.")
     values = matrix.rows(cells, None if len(columns) == matrix.shape[1] else columns)
     centre, residuals, start = np.zeros(len(columns)), np.empty(values.shape, np.float32), 0
+    examples = []
     for part in sample:
         own = slice(start, start := start + len(part))
         mean = values[own].mean(axis=0)
         np.subtract(values[own], mean, out=residuals[own], casting="same_kind")
+        examples.append(thin(values[own], _EXAMPLES).copy())
         centre += mean * len(part) / len(cells)
     del values
     projection = Projection.onto(columns, centre, leading_axes(residuals, n_comps, rng))
-    return Components(projection, matrix.collect(_Exact(projection), nobody), members, ranking)
+    return Components(projection, matrix.collect(_Exact(projection), nobody), members, ranking, examples)
 
 
 def leading_axes(centred: np.ndarray, n_comps: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,63 @@
+"""Whether the batches can be matched, and whether they were."""
+
+import numpy as np
+
+from .._design.batches import Batches
+from .._utils.messages import listing, option, warn
+
+MAX_BATCHES = 2000
+_FEW_CELLS = 10
+# The logarithm of a million is 14, and to base 2 it is 20.
+_LARGEST_LOGGED = 100
+
+
+def check_batches(batches: Batches) -> None:
+    n_batches, n_cells = len(batches.labels), int((batches.codes >= 0).sum())
+    if n_batches < 2:
+        raise ValueError(f"Matching needs two batches or more, but {batches.key!r} has {listing(batches.labels)}.")
+    if n_batches > min(MAX_BATCHES, n_cells / 3):
+        raise ValueError(
+            f"{batches.key!r} has {n_batches:,} batches for {n_cells:,} cells. Matching takes up to {MAX_BATCHES:,} "
+            f"batches, of three cells or more on average. Check {option('batch_key')}, or group the batches."
+        )
+
+
+def check_scale(examples: list[np.ndarray], batches: Batches) -> None:
+    """`examples` are a few cells of each batch."""
+    unlogged = [
+        name
+        for name, values in zip(batches.labels, examples, strict=True)
+        if values.min() >= 0 and (values.max() > _LARGEST_LOGGED or (values.max() > 1 and not (values % 1).any()))
+    ]
+    if unlogged:
+        where = "" if len(unlogged) == len(examples) else f" of batch {listing(unlogged)}"
+        warn(
+            f"The values{where} look like raw counts, or are not logged, so depth and a few large genes will decide "
+            "the states. Run sc.pp.normalize_total and sc.pp.log1p on all batches first."
+        )
+
+
+def check_matches(
+    batches: Batches, members: list[np.ndarray], label: np.ndarray, state: np.ndarray, groups: np.ndarray
+) -> None:
+    """`groups` are the same for batches that states tie together."""
+    names, counts = np.array(batches.labels), np.bincount(groups)
+    if small := [
+        name for name, own in zip(names, members, strict=True) if 0 < (label[own] < 0).sum() == len(own) < _FEW_CELLS
+    ]:
+        warn(
+            f"Batch {listing(small)} has fewer than {_FEW_CELLS} cells, so its states are little more than a guess. "
+            f"Give its labels in {option('label_key')}, or leave it out."
+        )
+    if len(counts) > 1:
+        apart = groups != counts.argmax()
+        who = f"Batch {listing(names[apart])} seems to share no cell state with {listing(names[~apart])}"
+        warn(
+            f"{who}, so batch and biology cannot be told apart, and they are not brought together. If they do hold "
+            f"the same types, label a few such cells in each and name the column in {option('label_key')}."
+        )
+    elif label.max() < 0 and len(np.unique(state[state >= 0])) == 1:
+        warn(
+            "The batches share only one cell state, so nothing confirms that it is the same in each, and they may "
+            "share none. All that differs between its cells is taken for a batch effect."
+        )

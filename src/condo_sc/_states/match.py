@@ -1,0 +1,121 @@
+"""The states that batches share, and each cell's state."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from .._matrix.threads import spans
+from .align import align
+from .clusters import Cloud, cluster_cells, compact, merge, separations
+from .components import quota, thin
+from .mixture import Mixture, fit_mixture
+
+MATCHED_COMPONENTS = 20
+_SAMPLED_CELLS = 2**14
+_FEWEST_SAMPLED = 300
+_SAMPLED_OF_A_LABEL = 30
+_CELLS_PER_TASK = 2**15
+# In standard deviations. The halves of one Gaussian are 2.7 apart, and those of an even spread 3.5.
+_DISTINCT_STATES = 3.0
+_SAME_TYPE = 4.0
+_LINKED_SHARE = 0.3
+
+
+class Matching(NamedTuple):
+    state: np.ndarray
+    """(cells,) -1 for a cell with no counterpart. The codes of the given labels come first."""
+    confidence: np.ndarray
+    sample: list[np.ndarray]
+    """Some cells of each batch."""
+    clusters: list[np.ndarray]
+    """Their clusters within the batch."""
+
+
+def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray) -> Matching:
+    """`members` are the cells of each batch, the largest first. `label` has -1 where none is given."""
+    points, n_batches = points[:, :MATCHED_COMPONENTS], len(members)
+    most = max(quota(np.array([len(cells) for cells in members]), _SAMPLED_CELLS), _FEWEST_SAMPLED)
+    sample = [_sample(cells, label[cells], most) for cells in members]
+    aligned = align([points[cells] for cells in sample], [label[cells] for cells in sample])
+    batch = np.repeat(np.arange(n_batches), [len(cells) for cells in sample])
+    seen, unlabelled = label[np.concatenate(sample)], np.full(len(batch), -1)
+
+    joint = merge(cluster_cells(aligned.points, unlabelled, 1000), _DISTINCT_STATES)
+    mixture = fit_mixture(aligned.points, batch, n_batches, joint.cluster)
+    found = mixture.scores(aligned.points, batch).argmax(axis=1)
+    used = np.unique(found)
+    mixture = Mixture(mixture.slopes[:, used], mixture.intercepts[:, used])
+    joint = Cloud(aligned.points, compact(found), seen)
+    states, named = _judge(joint, batch, n_batches, aligned.linked)
+    namer = _learn_labels(joint, batch, n_batches, named[batch, joint.cluster]) if label.max() >= 0 else None
+
+    state, confidence = np.full(len(points), -1), np.zeros(len(points))
+    for one, cells in enumerate(members):
+        for part in (cells[span] for span in spans(len(cells), _CELLS_PER_TASK)):
+            moved = aligned.moves[one](points[part] @ aligned.metric)
+            shares = softmax(mixture.scores(moved, one), axis=1)
+            best = shares.argmax(axis=1)
+            own, sure = states[one, best], _pooled(shares, states[one], best)
+            own = np.where(own >= 0, own + label.max() + 1, -1)
+            if namer is not None:
+                votes, covered = softmax(namer[0].scores(moved, one), axis=1), named[one, best]
+                choice = (votes @ (namer[1][:, None] == namer[1])).argmax(axis=1)
+                own = np.where(covered, namer[1][choice], own)
+                sure = np.where(covered, _pooled(votes, namer[1], choice) * (shares @ named[one]), sure)
+            state[part], confidence[part] = own, np.minimum(sure, 1) * (own >= 0)
+    state[label >= 0], confidence[label >= 0] = label[label >= 0], 1
+    return Matching(state, confidence, sample, [cloud.cluster for cloud in aligned.clouds])
+
+
+def _sample(cells: np.ndarray, label: np.ndarray, most: int) -> np.ndarray:
+    """Cells at even steps, and some of every label."""
+    parts = [thin(np.flatnonzero(label == one), _SAMPLED_OF_A_LABEL) for one in np.unique(label[label >= 0])]
+    return cells[np.unique(np.concatenate([thin(np.arange(len(cells)), most), *parts]))]
+
+
+def _judge(joint: Cloud, batch: np.ndarray, n_batches: int, linked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two (batches, clusters) tables: the state of such cells or -1, and whether labelled cells are their like."""
+    shape, group = (n_batches, len(joint.sizes)), batch * len(joint.sizes) + joint.cluster
+
+    def count(cells: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount(group, cells, shape[0] * shape[1]).reshape(shape)
+
+    sizes, labelled, apart = count(), count(joint.label >= 0), separations(joint)
+    shared = count(linked) > _LINKED_SHARE * sizes
+    shared &= shared.sum(axis=0) > 1
+    # A batch that has few cells of a type does not reach all of the type's clusters.
+    home = _adopt(shared.any(axis=0), apart)
+    shared = shared[:, home]
+    # One stray label does not name a cluster: it takes a tenth of the share that its batch has elsewhere.
+    labelled = labelled > 0.1 * sizes * (labelled.sum(axis=1) / sizes.sum(axis=1))[:, None]
+    across = (labelled & shared).any(axis=0)
+    named = shared & across[_adopt(across, apart)]
+    for one in np.flatnonzero(labelled.any(axis=1)):
+        named[one] |= labelled[one, _adopt(labelled[one], apart)]
+    return np.where(shared, home, -1), named
+
+
+def _adopt(chosen: np.ndarray, apart: np.ndarray) -> np.ndarray:
+    """(clusters,) the chosen cluster of the same type, for those that are not chosen and have one; else itself."""
+    home, chosen = np.arange(len(chosen)), chosen.copy()
+    for _ in range(3):
+        distances = np.where(chosen, apart, np.inf)
+        near = ~chosen & (distances.min(axis=1) < _SAME_TYPE)
+        home[near] = home[distances.argmin(axis=1)[near]]
+        chosen |= near
+    return home
+
+
+def _learn_labels(joint: Cloud, batch: np.ndarray, n_batches: int, named: np.ndarray) -> tuple[Mixture, np.ndarray]:
+    """A mixture with a few Gaussians for each label, and their labels. The other `named` cells help to place them."""
+    given, start = joint.label >= 0, np.full(len(batch), -1)
+    known = cluster_cells(joint.points[given], joint.label[given])
+    start[given] = known.cluster
+    allowed, cells = ~given[:, None] | (joint.label[:, None] == known.cluster_labels), given | named
+    return fit_mixture(joint.points[cells], batch[cells], n_batches, start[cells], allowed[cells]), known.cluster_labels
+
+
+def _pooled(shares: np.ndarray, owner: np.ndarray, best: np.ndarray) -> np.ndarray:
+    """(cells,) the summed shares of the Gaussians that have the same owner as each cell's `best`."""
+    return (shares * (owner == owner[best, None])).sum(axis=1)

@@ -1,0 +1,87 @@
+"""Finding the cell states that batches share."""
+
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from .._anndata.columns import check_anndata
+from .._anndata.integration import STATE_KEY, find_states
+from .._anndata.slots import Slot, check_backed, resolve_input
+from .._anndata.workflow import Job
+from .._fit.options import Options
+
+
+def match(
+    adata: AnnData,
+    batch_key: str,
+    label_key: str | None = None,
+    *,
+    key_added: str = STATE_KEY,
+    layer: str | None = None,
+    obsm: str | None = None,
+    genes: Any = None,
+    copy: bool = False,
+    n_jobs: int | None = None,
+    rng: int | np.random.Generator | None = 0,
+) -> AnnData | None:
+    """Find the cell states that batches share, to serve as the confounder of :func:`correct`.
+
+    The batches may differ in composition, and a cell with no counterpart in another batch is left unmatched. The
+    number of states comes from the data, and they are often finer than cell types. The order of the cells and the
+    names of the batches do not affect the result.
+
+    Parameters
+    ----------
+    adata
+        Log-normalised cells by genes: dense, sparse, backed or dask.
+    batch_key
+        The ``obs`` column of batches. Cells with no batch are left unmatched.
+    label_key
+        An ``obs`` column with the labels of some cells, such as those of one batch, and missing values elsewhere.
+        They are kept, and extended to the cells that are like them.
+    key_added
+        The ``obs`` column to write.
+    layer, obsm
+        The layer or uncorrected embedding to read instead of ``X``.
+    genes
+        The genes to compare: names, a boolean array or a boolean ``var`` column. By default those that
+        ``var["highly_variable"]`` marks, or all if there is no such column.
+    copy
+        Return a copy with the result, and leave `adata` as it is.
+    n_jobs
+        Number of threads; by default one for each core. It does not change the result.
+    rng
+        Seed or generator, for the sample of cells and the components.
+
+    Returns
+    -------
+    None, or an AnnData if ``copy=True``
+        ``obs[key_added]``
+            The given labels, and ``"state 1"``, ``"state 2"`` and so on for shared states that have none. Missing
+            where a cell has no counterpart.
+        ``obs[key_added + "_confidence"]``
+            How surely the cell is in that state rather than another: 1 for a given label, and 0 for no state.
+        ``uns["condo_inferred"][key_added]``
+            Marks the column as inferred, so that :func:`condo_sc.metrics.evaluate` does not score on it as truth.
+
+    Warns
+    -----
+    UserWarning
+        If some batches seem to share no state with the others.
+
+    Examples
+    --------
+    >>> import condo_sc as cs
+    >>> adata = cs.datasets.simulate()
+    >>> cs.pp.match(adata, "batch")
+    >>> cs.pp.correct(adata, "batch", "condo_state", "v2", "v1")
+    """
+    check_anndata(adata)
+    Options(n_jobs=n_jobs, rng=rng)
+    check_backed(adata, Slot("obs", key_added), copy)
+    job = Job.plan(adata, resolve_input(layer, obsm, None), None, n_jobs)
+    states = find_states(job, batch_key, label_key, key_added, genes, rng)
+    adata = adata.copy() if copy else adata
+    states.write(adata)
+    return adata if copy else None

@@ -1,0 +1,22 @@
+import anndata
+import numpy as np
+import pandas as pd
+from cell_types import make_cells
+
+import condo_sc as cs
+from condo_sc._cli import main
+
+
+def test_the_command_writes_what_the_function_does(tmp_path, capsys):
+    adata = make_cells([[80, 20, 40], [20, 80, 0]])
+    adata.obs["label"] = adata.obs["truth"].where(adata.obs["batch"] == "b0")
+    adata.write_h5ad(source := tmp_path / "in.h5ad")
+    flags = ["--batch-key", "batch", "--label-key", "label", "--n-comps", "8"]
+    assert main(["integrate", str(source), str(tmp_path / "out.h5ad"), *flags]) == 0
+    assert "Found 3 states in 2 batches" in capsys.readouterr().out
+    written = anndata.read_h5ad(tmp_path / "out.h5ad")
+    cs.pp.integrate(adata, "batch", "label", n_comps=8)
+    np.testing.assert_allclose(written.obsm["X_condo"], adata.obsm["X_condo"], atol=1e-5)
+    pd.testing.assert_frame_equal(written.obs.astype(str), adata.obs.astype(str))
+    assert written.uns["condo_inferred"] == adata.uns["condo_inferred"]
+    assert (written.X != adata.X).nnz == 0

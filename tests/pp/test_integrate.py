@@ -1,0 +1,111 @@
+import warnings
+
+import anndata
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from cell_types import make_cells, neighbour_shares
+
+import condo_sc as cs
+from condo_sc._states import components, match
+
+SIZES = [[100, 20, 50, 40], [20, 100, 50, 0], [40, 40, 50, 0]]
+
+
+@pytest.fixture(scope="module")
+def integrated():
+    return cs.pp.integrate(make_cells(SIZES), "batch", n_comps=12, copy=True)
+
+
+def test_batches_mix_and_types_stay_apart(integrated):
+    adata, private = integrated, integrated.obs["truth"] == "t3"
+    pure, foreign = neighbour_shares(adata, adata.obsm["X_condo"])
+    assert adata.obsm["X_condo"].shape == (510, 12)
+    assert pure.mean() > 0.99
+    assert foreign[adata.obs["truth"] == "t2"].mean() > 0.6  # Chance gives two thirds.
+    assert foreign[private].mean() == 0
+    assert neighbour_shares(adata, adata.X.toarray())[1].mean() < 0.1
+    assert (make_cells(SIZES).X != adata.X).nnz == 0
+
+
+def test_what_it_learned_embeds_more_cells_after_saving(integrated, tmp_path):
+    integrated.write_h5ad(tmp_path / "all.h5ad")
+    cs.Correction.from_anndata(anndata.read_h5ad(tmp_path / "all.h5ad"), "X_condo").save(tmp_path / "map.npz")
+    new = make_cells(SIZES)[::7, ::-1].copy()
+    cs.pp.apply(new, cs.Correction.load(tmp_path / "map.npz"))
+    np.testing.assert_allclose(new.obsm["X_condo"], integrated.obsm["X_condo"][::7], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["dense", "csc", "backed", "dask", "view"])
+def test_every_container_gives_the_same_result(integrated, kind, tmp_path):
+    adata = make_cells(SIZES)
+    if kind == "backed":
+        adata.write_h5ad(tmp_path / "cells.h5ad")
+        adata = anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")
+    elif kind == "view":
+        adata = adata[::-1]
+    else:
+        adata.X = {"dense": adata.X.toarray(), "csc": adata.X.tocsc(), "dask": da.from_array(adata.X, (99, -1))}[kind]
+    with warnings.catch_warnings(action="ignore", category=anndata.ImplicitModificationWarning):
+        cs.pp.integrate(adata, "batch", n_comps=12, n_jobs=2)
+    order = adata.obs_names.get_indexer(integrated.obs_names)
+    assert isinstance(adata.obsm["X_condo"], np.ndarray)
+    np.testing.assert_allclose(adata.obsm["X_condo"][order], integrated.obsm["X_condo"], atol=1e-4)
+    pd.testing.assert_series_equal(adata.obs["condo_state"].iloc[order], integrated.obs["condo_state"])
+
+
+def test_cells_outside_the_sample_are_matched_and_mixed_too(monkeypatch):
+    monkeypatch.setattr(components, "_SAMPLED_CELLS", 300)
+    monkeypatch.setattr(match, "_SAMPLED_CELLS", 300)
+    monkeypatch.setattr(match, "_FEWEST_SAMPLED", 100)
+    adata = make_cells([[300, 100, 200], [100, 300, 200]])
+    cs.pp.integrate(adata, "batch", n_comps=10)
+    pure, foreign = neighbour_shares(adata, adata.obsm["X_condo"])
+    assert adata.obs["condo_state"].notna().mean() > 0.95
+    assert pure.mean() > 0.99
+    assert foreign[adata.obs["truth"] == "t2"].mean() > 0.4
+
+
+def test_only_the_marked_genes_are_read():
+    adata = make_cells(SIZES)
+    adata.var["highly_variable"] = np.arange(300) % 3 > 0
+    few = adata[:, adata.var["highly_variable"]].copy()
+    for one in (adata, few):
+        cs.pp.integrate(one, "batch", n_comps=5)
+    np.testing.assert_allclose(adata.obsm["X_condo"], few.obsm["X_condo"], atol=1e-4)
+
+
+def test_a_batch_that_shares_nothing_is_embedded_and_not_moved():
+    adata = make_cells([[60, 60, 0, 0], [50, 50, 0, 0], [0, 0, 40, 40]])
+    with pytest.warns(UserWarning, match="Batch 'b2' seems to share no cell state"):
+        cs.pp.integrate(adata, "batch", n_comps=8)
+    unmoved = cs.pp.apply(adata, cs.Correction.from_anndata(adata), source="b0", out=True)
+    apart = (adata.obs["batch"] == "b2").to_numpy()
+    np.testing.assert_allclose(adata.obsm["X_condo"][apart], unmoved[apart], atol=1e-4)
+    assert neighbour_shares(adata, adata.obsm["X_condo"])[1][~apart].mean() > 0.4
+
+
+def test_cells_without_a_batch_and_a_tiny_batch_give_finite_points():
+    adata = make_cells([[60, 60], [50, 50], [1, 1]])
+    adata.obs.loc[["cell0", "cell130"], "batch"] = np.nan
+    with pytest.warns(UserWarning, match="no batch|'b2'") as heard:
+        cs.pp.integrate(adata, "batch", n_comps=8)
+    assert any("fewer than 10 cells" in str(one.message) for one in heard)
+    assert np.isfinite(adata.obsm["X_condo"]).all()
+    assert adata.obs["condo_state"][["cell0", "cell130"]].isna().all()
+
+
+def test_few_features_give_fewer_components():
+    adata = make_cells([[60, 60, 60], [50, 50, 50]])
+    adata = anndata.AnnData(adata.X.toarray() @ np.random.default_rng(0).normal(size=(300, 12)), obs=adata.obs)
+    with pytest.warns(UserWarning, match="12 components, not 30"):
+        cs.pp.integrate(adata, "batch")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"), [({"n_comps": 0}, "whole number"), ({"layer_added": "a/b"}, "cannot be named")]
+)
+def test_mistakes_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        cs.pp.integrate(make_cells(SIZES), "batch", **arguments)
