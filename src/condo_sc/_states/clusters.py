@@ -14,6 +14,7 @@ _MOST_CLUSTERS = 20
 _CELLS_IN_TREE = 700
 # Clusters whose centres are this many squared radii apart stay apart, however many clusters that makes.
 _DISTINCT = 4.0
+_CH = 1
 
 
 @dataclass(frozen=True)
@@ -119,18 +120,9 @@ def separations(cloud: Cloud) -> np.ndarray:
     # Three cells of the usual variance steady that of a small cluster.
     usual = cloud.spread / cloud.points.shape[1]
     variances = (sums(along**2, cloud.cluster, len(sizes)) / (gaps + 1e-9) + 3 * usual) / (sizes[:, None] + 2)
-    gaps -= cloud.spread * (1 / sizes + 1 / sizes[:, None])
+    # Chance parts the means of small clusters, and twice as far since the clusters were chosen to differ.
+    gaps -= _CH * cloud.spread * (1 / sizes + 1 / sizes[:, None])
     return np.sqrt(2 * np.maximum(gaps, 0) / (variances + variances.T)) + np.diag(np.full(len(sizes), np.inf))
-
-
-def merge(cloud: Cloud, least: float) -> Cloud:
-    """Join clusters, the closest first, until all are `least` standard deviations apart."""
-    while True:
-        apart = separations(cloud)
-        own, other = np.arange(len(apart)), apart.argmin(axis=1)
-        if not (joins := (other[other] == own) & (apart[own, other] < least)).any():
-            return cloud
-        cloud = Cloud(cloud.points, compact(np.where(joins, np.minimum(own, other), own)[cloud.cluster]), cloud.label)
 
 
 def compact(codes: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ _WEAKEST_LINK = 0.01
 # Squared lengths are in units of a cluster's squared radius.
 _ALWAYS_BELIEVED = 0.1
 _ISOLATED = 9.0
+_SH, _NZ, _ST = 1, 0.5, 2
 _SHARE_OF_ISOLATION = 0.5
 _LINK_VARIANCE = 0.05
 
@@ -142,11 +143,11 @@ def _bend(links: Links, move: Move, middle: np.ndarray, spread: float, shared: f
             for link, rest in enumerate(~related)
         ]
     )
-    stretch = np.clip((predicted * gaps).sum(axis=1) / (np.square(predicted).sum(axis=1) + 1e-9), 0, 2)
+    stretch = np.clip((predicted * gaps).sum(axis=1) / (np.square(predicted).sum(axis=1) + 1e-9), 0, _ST)
     left = links.misfit(links.end - now)
     misfit = np.minimum(left, links.misfit(gaps - stretch[:, None] * predicted))
     # A type's own batch effect may be as large as the one that all types share.
-    believed = misfit < _ALWAYS_BELIEVED * spread + shared
+    believed = misfit < _ALWAYS_BELIEVED * spread + shared**2 / (shared + _SH * spread) + _NZ * links.noise
     # A lineage far from all better links has nothing to confirm it, and need only be much nearer to its partner.
     better = (left < left[:, None]) & (believed | (links.strength > 0.05))
     apart = np.minimum(squared_distances(now, now), squared_distances(links.end, links.end))
@@ -169,7 +170,7 @@ def _is_anchored(links: Links, believed: np.ndarray, batch: Cloud, pool: Cloud, 
         contrasts.append(ends[links.strength > 0.05] - ends[anchor])
     own, other = (np.square(contrast).sum(axis=1) for contrast in contrasts)
     agree = (contrasts[0] * contrasts[1]).sum(axis=1) > 0.4 * np.sqrt(own * other)
-    if (agree & (np.minimum(own, other) > spread)).any():
+    if (agree & (np.minimum(own, other) > 2 * spread + links.noise[links.strength > 0.05])).any():
         return True
     reach = np.concatenate(
         [
@@ -178,4 +179,4 @@ def _is_anchored(links: Links, believed: np.ndarray, batch: Cloud, pool: Cloud, 
         ]
     )
     shift = links.misfit(links.end - links.start)[anchor]
-    return bool(shift < 0.2 * reach[reach > 2 * spread].min(initial=np.inf))
+    return bool(shift < 0.125 * reach[reach > 4 * spread].min(initial=np.inf))

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from .._matrix.threads import spans
 from .align import align
-from .clusters import Cloud, cluster_cells, compact, merge, separations
+from .clusters import Cloud, cluster_cells, compact, separations
 from .components import quota, thin
 from .mixture import Mixture, fit_mixture
 
@@ -19,6 +19,7 @@ _CELLS_PER_TASK = 2**15
 # In standard deviations. The halves of one Gaussian are 2.7 apart, and those of an even spread 3.5.
 _DISTINCT_STATES = 3.0
 _SAME_TYPE = 4.0
+_UNEQUAL = 0.02
 _LINKED_SHARE = 0.3
 
 
@@ -41,7 +42,7 @@ def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray
     batch = np.repeat(np.arange(n_batches), [len(cells) for cells in sample])
     seen, unlabelled = label[np.concatenate(sample)], np.full(len(batch), -1)
 
-    joint = merge(cluster_cells(aligned.points, unlabelled, 1000), _DISTINCT_STATES)
+    joint = _merge(cluster_cells(aligned.points, unlabelled, 1000), batch, n_batches)
     mixture = fit_mixture(aligned.points, batch, n_batches, joint.cluster)
     found = mixture.scores(aligned.points, batch).argmax(axis=1)
     used = np.unique(found)
@@ -72,6 +73,22 @@ def _sample(cells: np.ndarray, label: np.ndarray, most: int) -> np.ndarray:
     """Cells at even steps, and some of every label."""
     parts = [thin(np.flatnonzero(label == one), _SAMPLED_OF_A_LABEL) for one in np.unique(label[label >= 0])]
     return cells[np.unique(np.concatenate([thin(np.arange(len(cells)), most), *parts]))]
+
+
+def _merge(joint: Cloud, batch: np.ndarray, n_batches: int) -> Cloud:
+    """Join clusters of one type, the closest first. Near ones stay apart only if the batches hold them unequally."""
+    while True:
+        apart, n = separations(joint), len(joint.sizes)
+        counts = np.bincount(joint.cluster * n_batches + batch, minlength=n * n_batches).reshape(n, 1, n_batches)
+        both, size = counts + counts.swapaxes(0, 1), joint.sizes[:, None] + joint.sizes
+        share, dof = joint.sizes[:, None] / size, np.count_nonzero(both, axis=2) - 1
+        chi2 = ((counts - share[..., None] * both) ** 2 / np.maximum(both, 1)).sum(axis=2) / (share * (1 - share))
+        unequal = chi2 - dof > 3 * np.sqrt(2 * dof) + _UNEQUAL * size
+        apart[apart > np.where(unequal, _DISTINCT_STATES, _SAME_TYPE)] = np.inf
+        own, other = np.arange(n), apart.argmin(axis=1)
+        if not (joins := (other[other] == own) & np.isfinite(apart[own, other])).any():
+            return joint
+        joint = Cloud(joint.points, compact(np.where(joins, np.minimum(own, other), own)[joint.cluster]), joint.label)
 
 
 def _judge(joint: Cloud, batch: np.ndarray, n_batches: int, linked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
