@@ -14,7 +14,6 @@ _MOST_CLUSTERS = 20
 _CELLS_IN_TREE = 700
 # Clusters whose centres are this many squared radii apart stay apart, however many clusters that makes.
 _DISTINCT = 4.0
-_CH = 1
 
 
 @dataclass(frozen=True)
@@ -120,8 +119,7 @@ def separations(cloud: Cloud) -> np.ndarray:
     # Three cells of the usual variance steady that of a small cluster.
     usual = cloud.spread / cloud.points.shape[1]
     variances = (sums(along**2, cloud.cluster, len(sizes)) / (gaps + 1e-9) + 3 * usual) / (sizes[:, None] + 2)
-    # Chance parts the means of small clusters, and twice as far since the clusters were chosen to differ.
-    gaps -= _CH * cloud.spread * (1 / sizes + 1 / sizes[:, None])
+    gaps -= cloud.spread * (1 / sizes + 1 / sizes[:, None])
     return np.sqrt(2 * np.maximum(gaps, 0) / (variances + variances.T)) + np.diag(np.full(len(sizes), np.inf))
 
 

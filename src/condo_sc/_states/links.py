@@ -14,11 +14,11 @@ from .clusters import Cloud, centroids, nearest, squared_distances
 
 _STEPS = 4
 _WEAKEST_LINK = 0.01
+_FIRM_LINK = 0.05
 # Squared lengths are in units of a cluster's squared radius.
 _ALWAYS_BELIEVED = 0.1
+_NEAR = 4.0
 _ISOLATED = 9.0
-_SH, _NZ, _ST = 1, 0.5, 2
-_SHARE_OF_ISOLATION = 0.5
 _LINK_VARIANCE = 0.05
 
 
@@ -125,37 +125,52 @@ def _precision(links: Links, spread: float) -> np.ndarray:
 
 
 def _bend(links: Links, move: Move, middle: np.ndarray, spread: float, shared: float) -> tuple[Move, np.ndarray]:
-    """Choose the links to believe, and fit the clusters' offsets to them. `shared` is the squared size of the shift."""
-    now, straight = links.moved(move), move.scale * links.start + move.shift
+    """Fit the clusters' offsets to the links that are believed, and say which those are."""
+    straight = move.scale * links.start + move.shift
     gaps = links.end - straight
 
     def covariance(points: np.ndarray) -> np.ndarray:
-        near = np.exp(-squared_distances(points, straight) / (4 * spread))
+        """Of the offsets: a part that all share, one that near clusters share, and a linear one."""
+        near = np.exp(-squared_distances(points, straight) / (_NEAR * spread))
         return 0.1 + 0.3 * near + 0.02 * (points - middle) @ (straight - middle).T / spread
 
-    prior, identity = covariance(straight), np.eye(len(gaps))
+    prior = covariance(straight)
     noise = links.noise / spread + _LINK_VARIANCE / links.strength + 1e6 * (links.labels < 0)
     # What the links between other clusters predict for each: related types are moved alike, if not equally far.
-    related = (links.own == links.own[:, None]) | (links.other == links.other[:, None])
+    apart, total = (links.own != links.own[:, None]) & (links.other != links.other[:, None]), prior + np.diag(noise)
     predicted = np.array(
-        [
-            prior[link, rest] @ np.linalg.solve((prior + noise * identity)[np.ix_(rest, rest)], gaps[rest])
-            for link, rest in enumerate(~related)
-        ]
+        [prior[link, rest] @ np.linalg.solve(total[rest][:, rest], gaps[rest]) for link, rest in enumerate(apart)]
     )
-    stretch = np.clip((predicted * gaps).sum(axis=1) / (np.square(predicted).sum(axis=1) + 1e-9), 0, _ST)
-    left = links.misfit(links.end - now)
-    misfit = np.minimum(left, links.misfit(gaps - stretch[:, None] * predicted))
-    # A type's own batch effect may be as large as the one that all types share.
-    believed = misfit < _ALWAYS_BELIEVED * spread + shared**2 / (shared + _SH * spread) + _NZ * links.noise
-    # A lineage far from all better links has nothing to confirm it, and need only be much nearer to its partner.
-    better = (left < left[:, None]) & (believed | (links.strength > 0.05))
-    apart = np.minimum(squared_distances(now, now), squared_distances(links.end, links.end))
-    isolation = np.where(better, apart, np.inf).min(axis=1)
-    believed |= (isolation > _ISOLATED * spread) & (misfit < _SHARE_OF_ISOLATION * isolation)
-    believed = np.where(links.labels == 0, believed, links.labels > 0)
-    weights = np.linalg.solve(prior + np.where(believed, noise, 1e9) * identity, gaps)
+    predicted *= np.clip((predicted * gaps).sum(axis=1) / (np.square(predicted).sum(axis=1) + 1e-9), 0, 2)[:, None]
+    believed = _believe(links, links.moved(move), gaps, predicted, spread, shared)
+    weights = np.linalg.solve(prior + np.diag(np.where(believed, noise, 1e9)), gaps)
     return replace(move, offsets=covariance(move.scale * move.centres + move.shift) @ weights), believed
+
+
+def _believe(
+    links: Links, now: np.ndarray, gaps: np.ndarray, predicted: np.ndarray, spread: float, shared: float
+) -> np.ndarray:
+    """Which links join cells of one kind. `gaps` are what the shift leaves, and `shared` is its own squared length."""
+
+    def allowance(effect: float) -> float:
+        """An effect within a cluster's radius is little reason to expect another as large."""
+        return effect**2 / (effect + spread)
+
+    left = links.misfit(links.end - now)
+    misfit = np.minimum(left, links.misfit(gaps - predicted))
+    # A type's own batch effect may be as large as the one that all types share.
+    believed = misfit < _ALWAYS_BELIEVED * spread + links.noise / 2 + allowance(shared)
+    # Between strangers a link is about as long as the way from it to a better link, so a far shorter one is true.
+    apart = np.minimum(squared_distances(now, now), squared_distances(links.end, links.end))
+    better = (left < left[:, None]) & (believed | (links.strength > _FIRM_LINK))
+    isolation = np.where(better, apart, np.inf).min(axis=1)
+    # That suffices for a lineage with no relative to confirm it, and for any type if most have long links.
+    believed |= (isolation > _ISOLATED * spread) & (misfit < 0.6 * isolation)
+    weight, lengths = links.strength / (np.exp(-apart / (_NEAR * spread)) @ links.strength + 0.2), links.misfit(gaps)
+    order = np.argsort(lengths)
+    usual = lengths[order[np.searchsorted(np.cumsum(weight[order]), 2 / 3 * weight.sum())]]
+    believed |= misfit < np.minimum(3 * allowance(usual), 0.75 * isolation)
+    return np.where(links.labels == 0, believed, links.labels > 0)
 
 
 def _is_anchored(links: Links, believed: np.ndarray, batch: Cloud, pool: Cloud, spread: float) -> bool:
@@ -167,10 +182,10 @@ def _is_anchored(links: Links, believed: np.ndarray, batch: Cloud, pool: Cloud, 
         return bool(believed.any())
     anchor, contrasts = np.argmax(_precision(links, spread) * believed), []
     for ends in (links.start, links.end):
-        contrasts.append(ends[links.strength > 0.05] - ends[anchor])
+        contrasts.append(ends[links.strength > _FIRM_LINK] - ends[anchor])
     own, other = (np.square(contrast).sum(axis=1) for contrast in contrasts)
     agree = (contrasts[0] * contrasts[1]).sum(axis=1) > 0.4 * np.sqrt(own * other)
-    if (agree & (np.minimum(own, other) > 2 * spread + links.noise[links.strength > 0.05])).any():
+    if (agree & (np.minimum(own, other) > 2 * spread + links.noise[links.strength > _FIRM_LINK])).any():
         return True
     reach = np.concatenate(
         [
@@ -179,4 +194,4 @@ def _is_anchored(links: Links, believed: np.ndarray, batch: Cloud, pool: Cloud, 
         ]
     )
     shift = links.misfit(links.end - links.start)[anchor]
-    return bool(shift < 0.125 * reach[reach > 4 * spread].min(initial=np.inf))
+    return bool(shift < 0.125 * reach[reach > _NEAR * spread].min(initial=np.inf))

@@ -16,10 +16,10 @@ _SAMPLED_CELLS = 2**14
 _FEWEST_SAMPLED = 300
 _SAMPLED_OF_A_LABEL = 30
 _CELLS_PER_TASK = 2**15
-# In standard deviations. The halves of one Gaussian are 2.7 apart, and those of an even spread 3.5.
-_DISTINCT_STATES = 3.0
+# Separations, in standard deviations. The halves of one Gaussian are 2.7 apart, and those of an even spread 3.5.
+_DISTINCT_STATES = 2.5
 _SAME_TYPE = 4.0
-_UNEQUAL = 0.02
+_REACH = (3.0, 6.5)
 _LINKED_SHARE = 0.3
 
 
@@ -83,7 +83,8 @@ def _merge(joint: Cloud, batch: np.ndarray, n_batches: int) -> Cloud:
         both, size = counts + counts.swapaxes(0, 1), joint.sizes[:, None] + joint.sizes
         share, dof = joint.sizes[:, None] / size, np.count_nonzero(both, axis=2) - 1
         chi2 = ((counts - share[..., None] * both) ** 2 / np.maximum(both, 1)).sum(axis=2) / (share * (1 - share))
-        unequal = chi2 - dof > 3 * np.sqrt(2 * dof) + _UNEQUAL * size
+        # Beyond chance, and by an amount that matters however many cells there are.
+        unequal = chi2 - dof > 3 * np.sqrt(2 * dof) + 0.02 * size
         apart[apart > np.where(unequal, _DISTINCT_STATES, _SAME_TYPE)] = np.inf
         own, other = np.arange(n), apart.argmin(axis=1)
         if not (joins := (other[other] == own) & np.isfinite(apart[own, other])).any():
@@ -101,24 +102,26 @@ def _judge(joint: Cloud, batch: np.ndarray, n_batches: int, linked: np.ndarray) 
     sizes, labelled, apart = count(), count(joint.label >= 0), separations(joint)
     shared = count(linked) > _LINKED_SHARE * sizes
     shared &= shared.sum(axis=0) > 1
-    # A batch that has few cells of a type does not reach all of the type's clusters.
-    home = _adopt(shared.any(axis=0), apart)
+    # A batch with few cells of a type is not in all of its clusters, so a state takes in those that are about twice
+    # as near as the next state.
+    reach = np.clip(0.55 * np.where(shared.any(axis=0), apart, np.inf).min(axis=1), *_REACH)
+    home = _adopt(shared.any(axis=0), apart, reach)
     shared = shared[:, home]
     # One stray label does not name a cluster: it takes a tenth of the share that its batch has elsewhere.
     labelled = labelled > 0.1 * sizes * (labelled.sum(axis=1) / sizes.sum(axis=1))[:, None]
     across = (labelled & shared).any(axis=0)
-    named = shared & across[_adopt(across, apart)]
+    named = shared & across[_adopt(across, apart, reach)]
     for one in np.flatnonzero(labelled.any(axis=1)):
-        named[one] |= labelled[one, _adopt(labelled[one], apart)]
+        named[one] |= labelled[one, _adopt(labelled[one], apart, reach)]
     return np.where(shared, home, -1), named
 
 
-def _adopt(chosen: np.ndarray, apart: np.ndarray) -> np.ndarray:
+def _adopt(chosen: np.ndarray, apart: np.ndarray, reach: np.ndarray) -> np.ndarray:
     """(clusters,) the chosen cluster of the same type, for those that are not chosen and have one; else itself."""
     home, chosen = np.arange(len(chosen)), chosen.copy()
     for _ in range(3):
         distances = np.where(chosen, apart, np.inf)
-        near = ~chosen & (distances.min(axis=1) < _SAME_TYPE)
+        near = ~chosen & (distances.min(axis=1) < reach[home[distances.argmin(axis=1)]])
         home[near] = home[distances.argmin(axis=1)[near]]
         chosen |= near
     return home
