@@ -109,3 +109,15 @@ def test_few_features_give_fewer_components():
 def test_mistakes_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         cs.pp.integrate(make_cells(SIZES), "batch", **arguments)
+
+
+def test_corrected_genes_close_the_gaps_within_types():
+    adata = make_cells(SIZES)
+    cs.pp.integrate(adata, "batch", n_comps=12, layer_added="fixed")
+    means = [
+        pd.DataFrame(values.toarray(), adata.obs_names).groupby([adata.obs["truth"], adata.obs["batch"]], observed=True)
+        for values in (adata.X, adata.layers["fixed"])
+    ]
+    before, after = (one.mean().loc["t2"].var().mean() for one in means)
+    assert after < 0.25 * before
+    assert cs.Correction.from_anndata(adata, "fixed").options["transform_type"] == "local"

@@ -102,28 +102,28 @@ def _judge(joint: Cloud, batch: np.ndarray, n_batches: int, linked: np.ndarray) 
     sizes, labelled, apart = count(), count(joint.label >= 0), separations(joint)
     shared = count(linked) > _LINKED_SHARE * sizes
     shared &= shared.sum(axis=0) > 1
-    # A batch with few cells of a type is not in all of its clusters, so a state takes in those that are about twice
-    # as near as the next state.
-    reach = np.clip(0.55 * np.where(shared.any(axis=0), apart, np.inf).min(axis=1), *_REACH)
-    home = _adopt(shared.any(axis=0), apart, reach)
+    # A batch with few cells of a type is not in all of its clusters.
+    home = _adopt(shared.any(axis=0), np.arange(shape[1]), apart)
     shared = shared[:, home]
     # One stray label does not name a cluster: it takes a tenth of the share that its batch has elsewhere.
     labelled = labelled > 0.1 * sizes * (labelled.sum(axis=1) / sizes.sum(axis=1))[:, None]
     across = (labelled & shared).any(axis=0)
-    named = shared & across[_adopt(across, apart, reach)]
+    nearby = _adopt(across, joint.cluster_labels, apart)
+    named = across[nearby] & shared[:, nearby]
     for one in np.flatnonzero(labelled.any(axis=1)):
-        named[one] |= labelled[one, _adopt(labelled[one], apart, reach)]
+        named[one] |= labelled[one, _adopt(labelled[one], joint.cluster_labels, apart)]
     return np.where(shared, home, -1), named
 
 
-def _adopt(chosen: np.ndarray, apart: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """(clusters,) the chosen cluster of the same type, for those that are not chosen and have one; else itself."""
-    home, chosen = np.arange(len(chosen)), chosen.copy()
+def _adopt(chosen: np.ndarray, kind: np.ndarray, apart: np.ndarray) -> np.ndarray:
+    """(clusters,) for each that is not chosen, a chosen one that is about twice as near as that one's next `kind`."""
+    home, taken = np.arange(len(chosen)), chosen.copy()
+    reach = np.clip(0.55 * np.where(chosen & (kind != kind[:, None]), apart, np.inf).min(axis=1), *_REACH)
     for _ in range(3):
-        distances = np.where(chosen, apart, np.inf)
-        near = ~chosen & (distances.min(axis=1) < reach[home[distances.argmin(axis=1)]])
-        home[near] = home[distances.argmin(axis=1)[near]]
-        chosen |= near
+        distances = np.where(taken, apart, np.inf)
+        closest = home[distances.argmin(axis=1)]
+        near = ~taken & (distances.min(axis=1) < reach[closest])
+        home[near], taken = closest[near], taken | near
     return home
 
 
