@@ -1,0 +1,1 @@
+"""A saved reference, and the mapping of new batches onto it."""

@@ -1,0 +1,125 @@
+"""Labels, confidences and places for the cells of a query, a batch at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._maps.projection import Projection
+from ..._matrix import Matrix
+from ..._matrix.threads import serial_blas
+from ..._states.components import thin
+from ..._utils.messages import progress
+from .axes import Axes, View, components, members, project, sample, variable_genes
+from .groups import Groups, as_summary
+from .mixture import Mixture
+from .strangers import Clusters, chance_of_stranger, cluster, means_by
+
+UNLABELLED, FOREIGN = -1, -2
+"""In place of a label's number: a cell that has none, and one whose given label the reference lacks."""
+
+_OWN_AXES, _CELLS_PER_BATCH = 30, 3000
+_ENTRIES_PER_PASS = 2**24
+_ROUNDS = 3
+
+
+class Annotation(NamedTuple):
+    labels: np.ndarray
+    """(cells,) positions among the reference's labels; -1 for a cell with none."""
+    confidence: np.ndarray
+    points: np.ndarray
+    """(cells, axes)."""
+
+
+@dataclass(frozen=True)
+class Query:
+    matrix: Matrix
+    batch: np.ndarray
+    """(cells,) -1 for a cell with none."""
+    given: np.ndarray
+    """(cells,) the labels that the user gave."""
+    places: np.ndarray
+    """For each gene of the reference, its column in the matrix or -1."""
+    by_batch: Groups
+    """Of the genes that both have, in the reference's order."""
+
+    @property
+    def columns(self) -> np.ndarray:
+        return self.places[self.places >= 0]
+
+
+def annotate(query: Query, axes: Axes, reference: Groups) -> Annotation:
+    view = axes.view(query.places, reference)
+    points = project(query.matrix, view.projection)
+    # Samples are taken at even steps along the first axis, so that the order of the cells does not matter.
+    ordered = [cells[np.argsort(points[cells, 0], kind="stable")] for cells in members(query.batch)]
+    reference = reference.take(np.flatnonzero(query.places >= 0))
+    labels, confidence = np.maximum(query.given, -1), (query.given >= 0).astype(np.float32)
+    with serial_blas():
+        batches = progress(_batches(query, ordered, len(axes.means)), len(ordered), "Mapping")
+        for cells, chosen, clusters, genes in batches:
+            own, given = points[cells], query.given[cells]
+            if genes is None:
+                known = chosen[given[chosen] >= 0]
+                model = Mixture.fit(own[known], given[known], view)
+            else:
+                table = Clusters(np.bincount(clusters), genes, means_by(clusters[chosen], own[chosen]))
+                model, strange = _fit(own[chosen], given[chosen], clusters[chosen], table, view, reference)
+                free = given == UNLABELLED
+                likeliest, chance = model.labels(own[free])
+                labels[cells[free]] = np.where(strange[clusters[free]] > 0.5, -1, likeliest)
+                confidence[cells[free]] = chance * (1 - strange[clusters[free]])
+            points[cells] = model.place(own, labels[cells], axes)
+    return Annotation(labels, confidence, points.astype(np.float32))
+
+
+def _fit(
+    points: np.ndarray, given: np.ndarray, clusters: np.ndarray, table: Clusters, view: View, reference: Groups
+) -> tuple[Mixture, np.ndarray]:
+    """The batch's model, refitted without strangers, and each cluster's chance of being one."""
+    trusted = np.ones(len(table.sizes), bool)
+    for _ in range(_ROUNDS):
+        used = (given >= 0) | (trusted[clusters] & (given == UNLABELLED))
+        model = Mixture.fit(points[used], given[used], view)
+        strange = chance_of_stranger(table, means_by(clusters, model.chances(points)), trusted, model, reference)
+        if np.array_equal(trusted, strange <= 0.5) or (strange > 0.5).all():
+            break
+        trusted = strange <= 0.5
+    return model, strange
+
+
+def _batches(
+    query: Query, batches: list[np.ndarray], n_labels: int
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, Groups | None]]:
+    """Each batch's cells, those of them to learn from and, if some need a label, their clusters and its genes."""
+    own = _own_points(query, sample(batches)) if (query.given == UNLABELLED).any() else np.empty((0, 0))
+    waiting, groups, n_groups = [], np.full(len(query.batch), -1), 0
+    for cells in batches:
+        # Cells with a label are sampled apart, so that a few among many are not missed.
+        chosen = np.concatenate([thin(part, _CELLS_PER_BATCH) for part in members(query.given[cells] >= 0)])
+        if (query.given[cells] == UNLABELLED).any():
+            clusters = cluster(own[cells], chosen, n_labels)
+            groups[cells] = n_groups + clusters
+            waiting.append((cells, chosen, clusters, n_groups))
+            n_groups += clusters.max() + 1
+        else:
+            yield cells, chosen, cells[:0], None
+        if waiting and (cells is batches[-1] or n_groups * len(query.columns) > _ENTRIES_PER_PASS):
+            ascending = np.sort(query.columns)
+            moments = query.matrix.moments(groups, int(n_groups), ascending)
+            for part, chosen, clusters, first in waiting:
+                summary = as_summary(np.bincount(clusters), moments[first : first + clusters.max() + 1])
+                yield part, chosen, clusters, Groups.of(summary).take(np.searchsorted(ascending, query.columns))
+            waiting, groups, n_groups = [], np.full(len(query.batch), -1), 0
+
+
+def _own_points(query: Query, cells: np.ndarray) -> np.ndarray:
+    """(cells, axes) on the components of the variation within the query's batches."""
+    genes = variable_genes(query.by_batch.centre, query.by_batch.pooled)
+    if not len(genes):
+        return np.empty((len(query.batch), 0))
+    columns = query.columns[genes]
+    values = query.matrix.rows(cells, columns)
+    values -= query.by_batch.mean[:, genes][query.batch[cells]]
+    return project(query.matrix, Projection.onto(columns, query.by_batch.centre[genes], components(values, _OWN_AXES)))

@@ -1,0 +1,150 @@
+"""The reference's axes, where its labels lie on them, and how a query with other genes reaches them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..._maps.projection import Projection
+from ..._matrix import Matrix
+from ..._matrix.memory import InMemory, order_by_group
+from ..._matrix.operation import Assignment, Form, Operation
+from ..._matrix.threads import serial_blas
+from ..._states.components import leading_axes, quota, thin
+from .groups import Groups
+
+_SAMPLED_CELLS = 10_000
+_GENES_BY_VARIANCE, _GENES_BY_EXCESS, _BINS = 2000, 1000, 20
+# Keeps an axis of which the query has hardly any gene from being blown up.
+_RIDGE = 0.01
+
+
+@dataclass(frozen=True)
+class _Filled(Operation):
+    """A projection in double precision, in which NaN counts as the centre."""
+
+    projection: Projection
+
+    def result(self, given: Form) -> Form:
+        return Form(self.projection.loadings.shape[1], np.dtype(np.float64), False)
+
+    def apply(self, block: InMemory, cells: Assignment) -> np.ndarray:
+        if np.isnan(block.values if block.format == "dense" else block.values.data).any():
+            columns, centre = self.projection.columns, self.projection.centre
+            return np.nan_to_num(block.rows(np.arange(block.shape[0]), columns) - centre) @ self.projection.loadings
+        return self.projection.project(block)
+
+
+def project(matrix: Matrix, projection: Projection) -> np.ndarray:
+    return matrix.collect(_Filled(projection), Assignment(np.full(matrix.shape[0], -1)))
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Principal components of a reference. These arrays are stored."""
+
+    columns: np.ndarray
+    """(genes,) the positions, among the reference's genes, of those that the axes read."""
+    centre: np.ndarray
+    """(genes,)."""
+    loadings: np.ndarray
+    """(genes, axes), orthonormal."""
+    carry: np.ndarray
+    """(axes,) the share of a label's position that new cells repeat. The rest is noise to which the axis was fitted."""
+    means: np.ndarray
+    """(labels, axes)."""
+    variances: np.ndarray
+    """(labels, axes)."""
+    covariance: np.ndarray
+    """(axes, axes) within labels."""
+
+    @classmethod
+    def learn(cls, matrix: Matrix, labels: np.ndarray, genes: Groups, columns: np.ndarray, n_comps: int) -> "Axes":
+        """`labels` are -1 for the cells to leave out."""
+        cells, centre = sample(members(labels)), genes.centre[columns]
+        values = matrix.rows(cells, columns)
+        values -= centre
+        loadings = components(values, n_comps)
+        squares = ((values @ loadings) ** 2).sum(axis=0)
+        spare = min(len(cells) - 1, len(columns)) - len(squares)
+        # What an axis would hold of noise alone: the mean of those that were not kept.
+        noise = (np.einsum("ij,ij", values, values) - squares.sum()) / spare if spare > 0 else 0.0
+        known = labels[labels >= 0]
+        points = project(matrix, Projection.onto(columns, centre, loadings))[labels >= 0]
+        means = pd.DataFrame(points).groupby(known).mean().to_numpy()
+        points -= means[known]
+        variances = pd.DataFrame(points**2).groupby(known).mean().to_numpy()
+        covariance = points.T @ points / max(len(points) - len(means), 1)
+        return cls(columns, centre, loadings, np.clip(1 - noise / squares, 0, 1), means, variances, covariance)
+
+    def is_sound(self, n_labels: int, n_genes: int) -> bool:
+        genes, axes = self.loadings.shape
+        shapes = [(genes,), (genes,), (genes, axes), (axes,), (n_labels, axes), (n_labels, axes), (axes, axes)]
+        arrays = vars(self).values()
+        whole = [array.shape for array in arrays] == shapes and all(np.isfinite(array).all() for array in arrays)
+        return whole and self.columns.dtype.kind == "i" and 0 <= self.columns.min() <= self.columns.max() < n_genes
+
+    def share(self, places: np.ndarray) -> float:
+        """How much of the axes a query can reach. `places` has its column for each gene of the reference, or -1."""
+        return float(np.mean((self.loadings[places[self.columns] >= 0] ** 2).sum(axis=0)))
+
+    def view(self, places: np.ndarray, genes: Groups) -> "View":
+        """The axes for a query that may lack genes, whose cells are placed by least squares on those that it has."""
+        kept = places[self.columns] >= 0
+        columns, rows, n_axes = self.columns[kept], self.loadings[kept], len(self.carry)
+        seen = rows.T @ rows
+        loadings = rows @ np.linalg.inv((1 - _RIDGE) * seen + _RIDGE * np.eye(n_axes))
+        means = (genes.mean[:, columns] - self.centre[kept]) @ loadings
+        noise = loadings.T @ (loadings * genes.pooled[columns, None])
+        # A new cell varies as the reference's did along what is real in the axes, and has its own noise for the rest.
+        real = self.carry[:, None] * (rows.T @ loadings)
+        whole = self.loadings.T @ (self.loadings * genes.pooled[self.columns, None])
+        covariance = real.T @ self.covariance @ real
+        trust = genes.seen.max(axis=1).sum() / (genes.seen.max(axis=1).sum() + n_axes)
+        covariance = trust * covariance + (1 - trust) * np.diag(covariance.diagonal())
+        covariance += np.diag(np.maximum(noise.diagonal() - (real.T @ whole @ real).diagonal(), 0))
+        covariance += 1e-6 * (covariance.diagonal().mean() + self.means.var(axis=0).mean()) * np.eye(n_axes)
+        return View(Projection.onto(places[columns], self.centre[kept], loadings), means * self.carry, covariance)
+
+
+@dataclass(frozen=True)
+class View:
+    """The axes as one query sees them."""
+
+    projection: Projection
+    means: np.ndarray
+    """(labels, axes) where new cells would fall if there were no batch effect."""
+    covariance: np.ndarray
+    """(axes, axes) of such cells within a label."""
+
+
+def variable_genes(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Ascending positions of the genes that vary most, and of those that vary most for their mean.
+
+    The second kind holds the markers of rare types.
+    """
+    varying = np.flatnonzero(variance > 0)
+    if len(varying) <= _GENES_BY_VARIANCE + _GENES_BY_EXCESS:
+        return varying
+    spread = pd.Series(variance[varying])
+    alike = spread.groupby(pd.Series(mean[varying]).rank(method="first") * _BINS // (len(varying) + 1))
+    excess = (spread / alike.transform("median")) * np.sqrt(spread.rank(pct=True))
+    return varying[np.union1d(spread.nlargest(_GENES_BY_VARIANCE).index, excess.nlargest(_GENES_BY_EXCESS).index)]
+
+
+def members(groups: np.ndarray) -> list[np.ndarray]:
+    """The cells of each group from 0 up."""
+    return np.split(order_by_group(groups), np.cumsum(np.bincount(groups + 1))[:-1])[1:]
+
+
+def sample(groups: list[np.ndarray]) -> np.ndarray:
+    """All the cells of small groups, and equally many of each large one."""
+    most = quota(np.array([len(cells) for cells in groups]), _SAMPLED_CELLS)
+    return np.sort(np.concatenate([thin(cells, most) for cells in groups]))
+
+
+def components(centred: np.ndarray, n_comps: int) -> np.ndarray:
+    """(genes, axes) principal axes. NaN in `centred` becomes zero."""
+    centred[np.isnan(centred)] = 0
+    with serial_blas():
+        return leading_axes(centred.astype(np.float32), n_comps, np.random.default_rng(0)).astype(float)
