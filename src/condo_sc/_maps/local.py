@@ -15,9 +15,9 @@ from .._utils.messages import warn
 from .base import Map, Status
 from .scale_shift import ScaleShift
 
-_BY_STATE_AND_GENE = ("scale", "shift", "lift", "centre", "discriminant")
-_BY_SOURCE_AND_GENE = ("sharpness", "load")
-_BY_STATE = ("offset", "usual", "spread")
+BY_STATE_AND_GENE = ("scale", "shift", "lift", "centre", "discriminant")
+BY_SOURCE_AND_GENE = ("sharpness", "load")
+BY_STATE = ("offset", "usual", "spread")
 # With under this share of the evidence that told a source's states apart, its cells get the shared map.
 _LEAST_EVIDENCE = 0.25
 
@@ -71,8 +71,8 @@ class Local(Map):
 
     def is_sound(self, n_sources: int, n_genes: int) -> bool:
         n_states = self.source.size
-        shapes = dict.fromkeys(_BY_STATE_AND_GENE, (n_states, n_genes)) | dict.fromkeys(_BY_STATE, (n_states,))
-        shapes |= dict.fromkeys(_BY_SOURCE_AND_GENE, (n_sources, n_genes))
+        shapes = dict.fromkeys(BY_STATE_AND_GENE, (n_states, n_genes)) | dict.fromkeys(BY_STATE, (n_states,))
+        shapes |= dict.fromkeys(BY_SOURCE_AND_GENE, (n_sources, n_genes))
         arrays = {name: getattr(self, name) for name in shapes}
         return bool(
             self.shared.is_sound(n_sources, n_genes)
@@ -84,7 +84,7 @@ class Local(Map):
     def reindex(self, genes: np.ndarray) -> "Local":
         arrays: dict[str, Any] = {
             name: np.where(genes >= 0, getattr(self, name).take(genes, axis=1), 0)
-            for name in _BY_STATE_AND_GENE + _BY_SOURCE_AND_GENE
+            for name in BY_STATE_AND_GENE + BY_SOURCE_AND_GENE
         }
         result = replace(self, shared=self.shared.reindex(genes), spread=self.spread.copy(), **arrays)
         if len(np.unique(genes[genes >= 0])) == self.scale.shape[1]:
@@ -104,7 +104,7 @@ class Local(Map):
             "The data lack most of the genes by which the correction tells cell states apart, so those cells get the "
             "map that all states share, and no zero is lifted. Apply the correction before selecting genes."
         )
-        arrays = {name: getattr(result, name)[kept] for name in ("source", "names", *_BY_STATE_AND_GENE, *_BY_STATE)}
+        arrays = {name: getattr(result, name)[kept] for name in ("source", "names", *BY_STATE_AND_GENE, *BY_STATE)}
         return replace(result, **arrays)
 
     def _evidence(self, source: int) -> np.ndarray:

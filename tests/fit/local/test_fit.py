@@ -68,7 +68,6 @@ def test_keep_zeros_lifts_none_and_its_opposite_is_dense():
     assert gap(adata, moved) < 0.25 * gap(adata, adata.X)
 
 
-@pytest.mark.filterwarnings("ignore:Genes are detected")
 def test_no_cell_more_than_doubles_its_values():
     adata = sparse()
     values, rng = dense(adata.X), np.random.default_rng(0)
@@ -131,7 +130,7 @@ def test_follows_a_continuous_confounder(varies):
 
 
 def test_without_confounders_there_is_one_state():
-    adata = sparse({"t": {"A": 200}, "s": {"A": 800}})
+    adata = sparse({"t": {"A": 200}, "s": {"A": 200}})
     assert set(cs.get.parameters(fit_local(adata, None), by_state=True)["state"]) == {"all"}
     assert gap(adata, local(adata, None), "A") < 0.2 * gap(adata, adata.X, "A")
 
@@ -159,15 +158,31 @@ def test_a_large_mean_costs_no_precision():
     assert rmse(local(adata), 1000 + truth / 10) < 0.02
 
 
-def test_other_genes_and_absent_genes_are_left_alone():
+def test_other_genes_are_left_alone():
     adata = sparse()
-    values = dense(adata.X)
-    values[(adata.obs["batch"] == "s").to_numpy(), INDUCED.start] = 0
-    adata.X = sp.csr_matrix(values)
     result = dense(local(adata, genes=adata.var_names[:100]))
-    np.testing.assert_array_equal(result[:, 100:], values[:, 100:])
-    np.testing.assert_array_equal(result[:, INDUCED.start], values[:, INDUCED.start])
-    assert result[cells_of(adata, "s", "A"), INDUCED.start + 1].mean() > 1.5
+    np.testing.assert_array_equal(result[:, 100:], dense(adata.X)[:, 100:])
+    assert result[cells_of(adata, "s", "A"), INDUCED].mean() > 1.5
+
+
+def test_a_gene_that_one_side_never_detects(caplog):
+    adata = sparse()
+    values, source = dense(adata.X), (adata.obs["batch"] == "s").to_numpy()
+    off, lacking, unmeasured = MARKERS["A"].start + np.arange(3)
+    values[source, off], values[~source, lacking], values[source, unmeasured] = 0, 0, np.nan
+    adata.X = sp.csr_matrix(values)
+    cs.pp.correct(adata, "batch", "type", "s", "t", transform_type="local")
+    result, table = dense(adata.X), cs.get.parameters(adata).iloc[[off, lacking, unmeasured]]
+    np.testing.assert_array_equal(result[:, [lacking, unmeasured]], values[:, [lacking, unmeasured]])
+    assert result[cells_of(adata, "s", "A"), off].min() > 1
+    assert not result[cells_of(adata, "s", "B"), off].any()
+    assert table["status"].tolist() == ["shift only", "absent", "absent"]
+    assert "1 of the genes that batch 's' never detects" in caplog.text
+
+
+def test_no_value_passes_the_range_of_the_data():
+    adata = sparse(effect=3)
+    assert local(adata).max() < 1.01 * adata.X.max()
 
 
 def test_the_order_of_cells_and_genes_does_not_matter():

@@ -104,7 +104,7 @@ def _describe(side: Side, average: np.ndarray, error: np.ndarray, n_cells: np.nd
 
 
 def _stretch(source: Side, target: Side, shared: Shared, expression: np.ndarray) -> np.ndarray:
-    """The factor on the shared scale that matches the deviations of the non-zero values."""
+    """Each state's factor on the shared scale, from the deviations of its non-zero values on the two sides."""
     usable = shared.scalable & (source.squares > 0) & (target.squares > 0)
     dofs = [np.maximum(side.detected - 1, 1) for side in (source, target)]
     usable &= np.minimum(*dofs) > 1
@@ -115,8 +115,10 @@ def _stretch(source: Side, target: Side, shared: Shared, expression: np.ndarray)
     )
     # Its noise is taken as twice a Gaussian's, since expression has longer tails.
     cells = usable / (1 / dofs[0] + 1 / dofs[1])
-    gap = shared.estimate(theirs - own - np.log(shared.scale), np.ones_like(own), cells, expression)
-    return np.exp(shared.scalable * gap.mean)
+    ratio = theirs - own
+    # What all states have in common is the shared scale's business, which tells a protocol's noise from its gain.
+    ratio -= (ratio * cells).sum(axis=0) / (cells.sum(axis=0) + TINY)
+    return np.exp(shared.scalable * shared.estimate(ratio, np.ones_like(own), cells, expression).mean)
 
 
 class Consensus:

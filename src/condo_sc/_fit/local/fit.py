@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from ..._maps.base import Status
-from ..._maps.local import Local
+from ..._maps.local import BY_SOURCE_AND_GENE, BY_STATE, BY_STATE_AND_GENE, Local
 from ..._maps.scale_shift import ScaleShift
 from ..._matrix.threads import run, serial_blas
 from ..._utils.memory import require_memory
-from ..._utils.messages import inform, listing, option, warn
-from ..location_scale.fit import fit_location_scale
+from ..._utils.messages import inform, listing, logger, option, warn
+from ..location_scale.fit import ceiling_of, fit_location_scale
+from ..location_scale.presence import measured_genes
 from ..method import Method, Study
-from .classify import Recognition, learn_states
+from .classify import learn_states
 from .compare import Comparison, Consensus, Shared, compare
 from .solve import solve
 from .states import FEWEST_CELLS, States, find_states, gather, match, name_state
@@ -33,29 +34,21 @@ def fit_local(study: Study) -> Local:
         f"A local map, for {len(source):,} combinations of batch and state by {n_genes:,} genes,",
         f"Use a coarser confounder, or select fewer genes with {option('genes')}.",
     )
-    shared = fit_location_scale(study)
+    shared = fit_location_scale(study, lifts=lifts)
     if bare := [batch for batch, own in zip(design.batches[1:], states.own, strict=True) if not len(own)]:
         warn(
             f"No confounder value has {FEWEST_CELLS} cells in batch {listing(bare)}, so there are no states to tell "
             f"apart and it gets one map, as with {option('transform_type', 'location-scale')}."
         )
-    target = study.summaries[0].moments
-    by_state = {
-        name: np.zeros((len(source), n_genes), dtype) for name in ("scale", "shift", "lift", "centre", "discriminant")
-    }
     result = Local(
         shared=shared,
         source=source,
         names=np.array([name_state(design, states, state) for own in states.own for state in own], dtype=str),
-        ceiling=float(
-            np.finfo(float).max
-            if signed
-            else (target.mean + 4 * np.sqrt(target.m2 / np.maximum(target.nonzero, 1))).max()
-        ),
+        ceiling=min(ceiling_of(study), float(np.finfo(float).max)),
         counts_all=n_genes < study.matrix.shape[1],
-        **by_state,
-        **{name: np.zeros(shared.scale.shape, dtype) for name in ("sharpness", "load")},
-        **{name: np.zeros(len(source)) for name in ("offset", "usual", "spread")},
+        **{name: np.zeros((len(source), n_genes), dtype) for name in BY_STATE_AND_GENE},
+        **{name: np.zeros(shared.scale.shape, dtype) for name in BY_SOURCE_AND_GENE},
+        **{name: np.zeros(len(source)) for name in BY_STATE},
     )
     if len(source):
         with serial_blas():
@@ -68,19 +61,19 @@ def fit_local(study: Study) -> Local:
 def _fill(result: Local, study: Study, states: States, lifts: bool) -> None:
     n_jobs, shared = study.options.n_jobs, result.shared
     sources = np.unique(result.source).tolist()
-    sides = {i: gather(study, states, i + 1, states.own[i]) for i in sources}
+    measured = measured_genes(study.summaries, bool(study.options.shrink))
+    # The shared map can do nothing for a gene that a source never detects, but a lift can.
+    silent = lifts & measured[0] & ~np.array([one.present for one in study.summaries[1:]])
+    corrected = (shared.status <= Status.SHIFT_ONLY) | silent
+    sides = {i: gather(study, states, i + 1, states.own[i], measured[i + 1] | silent[i]) for i in sources}
     for i, recognition in learn_states(study, states, sides).items():
-        for name in Recognition._fields:
-            getattr(result, name)[i if name in ("sharpness", "load") else result.source == i] = getattr(
-                recognition, name
-            )
-
+        for name, values in recognition._asdict().items():
+            getattr(result, name)[i if name in BY_SOURCE_AND_GENE else result.source == i] = values
     matched = match(study, states) if study.design.strata.position.size else None
-    corrected = shared.status <= Status.SHIFT_ONLY
 
     def against_target(i: int) -> Comparison:
         own = sides[i]._replace(seen=sides[i].seen * corrected[i], detected=sides[i].detected * corrected[i])
-        target = gather(study, states, 0, states.own[i])
+        target = gather(study, states, 0, states.own[i], measured[0])
         return compare(own, target, _shared(study, shared, i), matched[i] if matched else None)
 
     comparisons = dict(zip(sources, run(against_target, sources, n_jobs, "Comparing states"), strict=True))
@@ -92,10 +85,20 @@ def _fill(result: Local, study: Study, states: States, lifts: bool) -> None:
     def finish(i: int) -> None:
         comparison, rows = consensus.join(comparisons[i], states.own[i]), result.source == i
         shift, lift = solve(comparison, allowance)
-        result.scale[rows] = corrected[i] * (comparison.scale - shared.scale[i])
-        result.shift[rows], result.lift[rows] = corrected[i] * (shift - shared.shift[i]), corrected[i] * lift
+        silent[i] &= lift.any(axis=0) & (shared.status[i] > Status.SHIFT_ONLY)
+        shared.status[i, silent[i]] = Status.SHIFT_ONLY
+        changed = shared.status[i] <= Status.SHIFT_ONLY
+        result.scale[rows] = changed * (comparison.scale - shared.scale[i])
+        result.shift[rows], result.lift[rows] = changed * (shift - shared.shift[i]), changed * lift
 
     run(finish, sources, n_jobs, "Solving states")
+    if (filled := (silent & ~measured[1:])[sources]).any():
+        # Zeros cannot tell a gene that is off from one that was not measured, so this shows at the default log level.
+        logger.warning(
+            f"Zeros are lifted in {filled.any(axis=0).sum():,} of the genes that batch "
+            f"{listing(np.array(study.design.batches[1:])[sources][filled.any(axis=1)])} never detects. If they were "
+            f"not measured there, as after an outer join, leave them out with {option('genes')}."
+        )
 
 
 def _shared(study: Study, mapping: ScaleShift, source: int) -> Shared:

@@ -64,13 +64,13 @@ def name_state(design: Design, states: States, state: int) -> str:
     return ", ".join(parts) or "all"
 
 
-def gather(study: Study, states: States, batch: int, wanted: np.ndarray) -> Side:
-    """What a batch shows in some ascending states. It has seen nothing of a gene that it lacks altogether."""
+def gather(study: Study, states: States, batch: int, wanted: np.ndarray, measured: np.ndarray) -> Side:
+    """What a batch shows in some ascending states. It has seen nothing of the genes that are not `measured`."""
     summary, state = study.summaries[batch], states.of_stratum[study.design.sizes[batch] > 0]
-    table = Moments.empty(len(wanted) + 1, len(summary.present))
+    table = Moments.empty(len(wanted) + 1, len(measured))
     table.absorb(summary.moments, np.where(np.isin(state, wanted), np.searchsorted(wanted, state), len(wanted)))
     table = table[: len(wanted)]
-    seen = (states.sizes[batch, wanted, None] - table.missing) * summary.present
+    seen = (states.sizes[batch, wanted, None] - table.missing) * measured
     return Side(seen, table.nonzero.astype(float), table.mean, table.m2)
 
 
