@@ -8,7 +8,7 @@ from scipy.special import digamma
 
 from .gaps import Gaps, shrink_gaps
 from .sides import TINY, Side, Values
-from .states import Matched
+from .states import Matched, Modelled
 
 # Noise is judged at the expression that the last estimate implies, since few cells misjudge both at once.
 _ROUNDS = 2
@@ -64,8 +64,8 @@ def compare(source: Side, target: Side, shared: Shared, matched: Matched | None)
     own, theirs = source.observed.average, target.observed.average
     n_own, n_theirs, goal = source.seen, target.seen, theirs
     if matched is not None:
-        n_own, n_theirs = np.minimum(n_own, matched.source_cells), np.minimum(n_theirs, matched.target_cells)
-        goal = matched.target + shared.scale * (own - matched.source)
+        n_own, n_theirs = np.minimum(n_own, matched[0].cells), np.minimum(n_theirs, matched[1].cells)
+        goal = matched[1].mean + shared.scale * (own - matched[0].mean)
     compared = (n_own > 0) & (n_theirs > 0)
     paired = compared.any(axis=1)
     raw = goal - shared.average(source.observed)
@@ -89,8 +89,9 @@ def compare(source: Side, target: Side, shared: Shared, matched: Matched | None)
         gap.mean[paired], gap.variance[paired] = shared.estimate(*(part[paired] for part in parts))
     before, aim = describe()
     scale = np.broadcast_to(shared.scale, raw.shape).copy()
-    # Along a continuous confounder, a state's spread also holds the batch's own range of it.
-    if matched is None and paired.any():
+    if matched is not None:
+        source, target = _detrend(source, matched[0]), _detrend(target, matched[1])
+    if paired.any():
         scale[paired] *= _stretch(source.take(paired), target.take(paired), shared, aim.average[paired])
     cells = n_own if matched is None else n_own * compared
     return Comparison(shared, before, aim, gap, scale, compared, gap.mean - raw, cells)
@@ -103,11 +104,17 @@ def _describe(side: Side, average: np.ndarray, error: np.ndarray, n_cells: np.nd
     return side.smooth(average + (average.mean(axis=0) - average) / (n_cells + 1), signed)
 
 
+def _detrend(side: Side, modelled: Modelled) -> Side:
+    """Take out of a side's spread the part that its own range of a continuous confounder explains."""
+    whole = side.observed.variance * side.seen / np.maximum(side.seen - 1, 1)
+    return side._replace(squares=side.squares * modelled.residual / (whole + TINY))
+
+
 def _stretch(source: Side, target: Side, shared: Shared, expression: np.ndarray) -> np.ndarray:
     """Each state's factor on the shared scale, from the deviations of its non-zero values on the two sides."""
-    usable = shared.scalable & (source.squares > 0) & (target.squares > 0)
     dofs = [np.maximum(side.detected - 1, 1) for side in (source, target)]
-    usable &= np.minimum(*dofs) > 1
+    varies = [side.squares > 1e-12 * side.mean**2 for side in (source, target)]
+    usable = shared.scalable & varies[0] & varies[1] & (np.minimum(dofs[0], dofs[1]) > 1)
     # The log of a sum of squares is too low by a known amount, which is large with few values.
     own, theirs = (
         (np.log(np.where(usable, side.squares, 1)) - digamma(dof / 2)) / 2
@@ -115,9 +122,11 @@ def _stretch(source: Side, target: Side, shared: Shared, expression: np.ndarray)
     )
     # Its noise is taken as twice a Gaussian's, since expression has longer tails.
     cells = usable / (1 / dofs[0] + 1 / dofs[1])
-    ratio = theirs - own
-    # What all states have in common is the shared scale's business, which tells a protocol's noise from its gain.
-    ratio -= (ratio * cells).sum(axis=0) / (cells.sum(axis=0) + TINY)
+    ratio = theirs - own - np.log(shared.scale)
+    # Where a gene has zeros its spread is mostly counting noise, and matching that would stretch the biology. There
+    # the states only depart from each other, and what they have in common is left to the shared scale.
+    rate = np.minimum(*(side.detected.sum(axis=0) / (side.seen.sum(axis=0) + TINY) for side in (source, target)))
+    ratio -= (1 - rate**2) * (ratio * cells).sum(axis=0) / (cells.sum(axis=0) + TINY)
     return np.exp(shared.scalable * shared.estimate(ratio, np.ones_like(own), cells, expression).mean)
 
 

@@ -74,13 +74,19 @@ def gather(study: Study, states: States, batch: int, wanted: np.ndarray, measure
     return Side(seen, table.nonzero.astype(float), table.mean, table.m2)
 
 
-class Matched(NamedTuple):
-    """(states, genes) means of a source and the target at the same confounder values, and the cells behind them."""
+class Modelled(NamedTuple):
+    """(states, genes) one side of a comparison, as the conditional model sees it."""
 
-    source: np.ndarray
-    target: np.ndarray
-    source_cells: np.ndarray
-    target_cells: np.ndarray
+    mean: np.ndarray
+    """At the same confounder values as the other side."""
+    cells: np.ndarray
+    """The number behind that mean."""
+    residual: np.ndarray
+    """The variance of the side's values about the model."""
+
+
+Matched = tuple[Modelled, Modelled]
+"""A source and the target."""
 
 
 def match(study: Study, states: States) -> list[Matched]:
@@ -90,24 +96,22 @@ def match(study: Study, states: States) -> list[Matched]:
     """
     design, n_genes = study.design, len(study.columns)
     models = study.options.family.build(design)
-    results = [Matched(*np.empty((4, len(own), n_genes))) for own in states.own]
-    priors = []
-    for batch, own in enumerate(states.own, 1):
-        prior = (states.of_stratum == own[:, None]) * design.weights(batch, np.array([0]))
-        priors.append(prior / (prior.sum(axis=1, keepdims=True) + TINY))
+    members = [states.of_stratum == own[:, None] for own in states.own]
+    priors = [inside * design.weights(batch, np.array([0])) for batch, inside in enumerate(members, 1)]
+    results = [
+        (Modelled(*tables[0]), Modelled(*tables[1])) for tables in (np.empty((2, 3, len(m), n_genes)) for m in members)
+    ]
 
     def work(genes: slice) -> None:
         target = models[0](observe(study.summaries[0], genes))
-        for batch, (prior, result) in enumerate(zip(priors, results, strict=True), 1):
+        for batch, (inside, prior, result) in enumerate(zip(members, priors, results, strict=True), 1):
             source = models[batch](observe(study.summaries[batch], genes))
-            for fitted, model, mean, cells in (
-                (source, models[batch], *result[::2]),
-                (target, models[0], *result[1::2]),
-            ):
-                weight = prior[:, model.strata]
-                mean[:, genes] = weight @ fitted.mean
+            for fitted, model, side in zip((source, target), (models[batch], models[0]), result, strict=True):
+                own, weight = inside[:, model.strata], prior[:, model.strata] / (prior.sum(axis=1)[:, None] + TINY)
                 error = weight**2 @ (1 / np.maximum(fitted.cells, TINY))
-                cells[:, genes] = np.where((error > 0) & (error < 1), 1 / (error + TINY), 0)
+                side.mean[:, genes] = weight @ fitted.mean
+                side.cells[:, genes] = np.where((error > 0) & (error < 1), 1 / (error + TINY), 0)
+                side.residual[:, genes] = own @ fitted.residual / np.maximum(own @ fitted.dof, 1)
 
     run(work, spans(n_genes, _GENES_PER_TASK), study.options.n_jobs, "Matching states")
     return results
