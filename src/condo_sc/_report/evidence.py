@@ -37,6 +37,10 @@ class Evidence:
     """Warnings about the scores."""
 
     @property
+    def tallies(self) -> list[Tally]:
+        return [self.written, *filter(None, [self.held_out])]
+
+    @property
     def n_folds(self) -> int:
         return len(np.unique(self.cells.fold))
 

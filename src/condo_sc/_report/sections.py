@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from .. import pl
@@ -16,12 +15,13 @@ from ..metrics._pair import subsample
 from ..pl import _parameters, _pca, _scatter, _umap
 from .evidence import Evidence
 from .markup import Html, bullets, figure, note, table, tag
-from .verdict import grew
+from .verdict import FEWEST_CELLS, grew
 
 _DRAWN_CELLS = 4000
 _DRAWN_LEVELS = 60
 _LISTED_GENES = 12
 _LISTED_LEVELS = 200
+_GAPS = ("Gap", "Gap, held out")
 _SCORES = {
     "gap": ("Gap", "Distance between batches' means within a level, in standard deviations. 0 is best."),
     "harm": ("Harm", "Genes in 1,000 whose gap clearly grew in some level. 0 is best."),
@@ -38,7 +38,7 @@ def design(adata: AnnData, correction: Correction, noun: str) -> Iterator[Html]:
     yield tag("h2", "The design")
     keys, overlap = correction.confounder_keys, correction.overlap
     targets = listing(dict.fromkeys(correction._references.values()))
-    text = f"Batch {listing(correction.sources, 8)} of {correction.batch_key!r} was mapped onto {targets}"
+    text = f"The batches in {correction.batch_key!r} were mapped onto {targets}"
     text += f", inside each level of {correction.within!r}. " if correction.within else ". "
     text += (
         f"Only {noun} with like {listing(keys)} were compared, so a difference in composition is not taken for a batch "
@@ -51,8 +51,8 @@ def design(adata: AnnData, correction: Correction, noun: str) -> Iterator[Html]:
     yield tag("p", text)
     if overlap["level"].nunique() <= _DRAWN_LEVELS:
         caption = (
-            f"The {noun} that the fit learned from. Darker levels weigh more in a batch's correction. A grey level has "
-            f"no counterpart: its {noun} teach nothing, and get the correction learned from the rest."
+            f"The {noun} that the fit learned from. Darker levels weigh more in a batch's correction. Grey {noun} had "
+            "nothing to be compared with, and get the correction learned from the rest of their batch."
         )
         ax = pl.overlap(correction)
         ax.set_title("")
@@ -80,9 +80,13 @@ def pictures(evidence: Evidence, umap: bool, noun: str) -> Iterator[Html]:
     keys = list(dict.fromkeys([pair.batches.key, *(cells.keys or pair.confounders)]))[:4]
     columns = _scatter.colourings(pair, keys, index)
     advice = f"{len(index):,} {noun}. The batches should blend, while the colours of the other rows stay apart."
-    caption = f"{advice} Each side has its own axes: the first two, unless a later one shows more of its batch effect."
-    axes = _scatter.draw(pair, _pca.views(pair, samples, index, None), columns, None)
-    yield figure(axes, "Components before and after, by batch and by level", caption)
+    spaces = [_pca.find_axes(pair, sample, index) for sample in samples]
+    axes = _scatter.draw(pair, _pca.views(spaces, [0, 1]), columns, None)
+    yield figure(axes, "Components before and after, by batch and by level", f"{advice} Each side has its own axes.")
+    if any(space.hidden for space in spaces):
+        axes = _scatter.draw(pair, _pca.views(spaces, None), columns[:1], None)
+        caption = "The first two axes hide a batch effect. Here each side has the axis that shows most of its own."
+        yield figure(axes, "The components in which the batches differ most", caption)
     if umap:
         axes = _scatter.draw(pair, _umap.views(samples, 0), columns, None)
         yield figure(axes, "UMAP before and after, by batch and by level", f"A UMAP of the same {advice}")
@@ -91,7 +95,7 @@ def pictures(evidence: Evidence, umap: bool, noun: str) -> Iterator[Html]:
 def scores(evidence: Evidence, noun: str) -> Iterator[Html]:
     yield tag("h2", "Scores")
     cells, n_cells = evidence.cells, evidence.pair.adata.n_obs
-    tallies = [evidence.written, *filter(None, [evidence.held_out])]
+    tallies = evidence.tallies
     rows = [
         (name, *(_number(value, metric) for one in tallies for value in one.overall.loc[metric]), meaning)
         for metric, (name, meaning) in _SCORES.items()
@@ -99,47 +103,55 @@ def scores(evidence: Evidence, noun: str) -> Iterator[Html]:
     ]
     header = ["Score", "Before", "After", "Held out, before", "Held out, after"][: 1 + 2 * len(tallies)]
     yield table([*header, "Meaning"], rows, range(1, len(header)))
-    text = f"Scored on {len(cells):,} of the {n_cells:,} {noun}"
+    text = f"Scored on {f'{len(cells):,} of the' if len(cells) < n_cells else 'all'} {n_cells:,} {noun}"
     text += ", with the largest groups thinned first. " if len(cells) < cells.n_covered else ". "
-    if cells.keys:
+    if cells.keys and cells.n_covered < n_cells:
         text += f"The scores speak for the {cells.n_covered / n_cells:.0%} whose level of {listing(cells.keys)} is "
         text += "in another batch too. "
     if evidence.held_out:
-        text += f"Held-out {noun} are corrected by a fit that did not see them, which the others' scores flatter. "
-        text += "They are scored a fold at a time, so compare each after with its own before."
+        text += f"A fit flatters the {noun} that it learned from, so the held-out scores come from fits that did not "
+        text += "see them. These are scored a fold at a time: compare each after with its own before."
     else:
         text += f"The scores are not cross-validated: {evidence.why_not}."
     yield note(text)
     if cells.keys:
         yield from _levels(evidence, noun)
     if cells.keys is not None and len(cells.batches) > 2:
-        yield tag("h3", "Each batch")
-        sizes, gaps = np.bincount(cells.batch), evidence.written.batches.dropna().sort_values("after", ascending=False)
-        lines = [(cells.batches[code], f"{sizes[code]:,}", _change(*row)) for code, row in gaps.iterrows()]
-        yield table(["Batch", f"{noun.capitalize()} scored", "Gap to the target"], lines, range(1, 3))
+        yield from _batches(evidence, noun)
+
+
+def _batches(evidence: Evidence, noun: str) -> Iterator[Html]:
+    yield tag("h3", "Each batch")
+    cells, tallies = evidence.cells, evidence.tallies
+    sizes, gaps = np.bincount(cells.batch), [one.batches for one in tallies]
+    rows = [
+        (cells.batches[code], f"{sizes[code]:,}", *(_change(*gap.loc[code], sizes[code]) for gap in gaps))
+        for code in gaps[0].dropna().sort_values("after", ascending=False, kind="stable").index
+    ]
+    yield table(["Batch", f"{noun.capitalize()} scored", *_GAPS[: len(gaps)]], rows, range(1, 4))
 
 
 def _levels(evidence: Evidence, noun: str) -> Iterator[Html]:
     yield tag("h3", f"Each level of {listing(evidence.cells.keys or ())}")
     cells, levels = evidence.cells, evidence.written.levels
-    sizes, gaps = np.bincount(cells.level), levels["gap"].sort_values("after", ascending=False, kind="stable")
-    harm = evidence.written.changes[0].levels if evidence.written.changes else pd.Series(dtype=float)
+    sizes, gaps = np.bincount(cells.level), [one.levels["gap"] for one in evidence.tallies]
+    harms = [changes.levels for changes in evidence.written.changes]
     rows = [
         (
             cells.levels[code],
             f"{sizes[code]:,}",
-            _change(*gaps.loc[code]),
-            *(_change(*levels[name].loc[code], rising=True) for name in ("mixing", "purity")),
-            *([_number(harm.get(code, np.nan), "harm")] if len(harm) else []),
+            *(_change(*gap.loc[code], sizes[code]) for gap in gaps),
+            *(_change(*levels[name].loc[code], sizes[code], rising=True) for name in ("mixing", "purity")),
+            *(_number(harm.get(code, np.nan), "harm") for harm in harms),
         )
-        for code in gaps.index[:_LISTED_LEVELS]
+        for code in gaps[0].sort_values("after", ascending=False, kind="stable").index[:_LISTED_LEVELS]
     ]
-    header = ["Level", f"{noun.capitalize()} scored", "Gap", "Mixing", "Purity", "Harm"][: len(rows[0])]
-    yield table(header, rows, range(1, 6))
+    header = ["Level", f"{noun.capitalize()} scored", *_GAPS[: len(gaps)], "Mixing", "Purity", *["Harm"] * len(harms)]
+    yield table(header, rows, range(1, 7))
+    cut = f" ({_LISTED_LEVELS} of {len(gaps[0]):,} levels)" * (len(gaps[0]) > _LISTED_LEVELS)
     yield note(
-        f"Before → after, for the values as written; the {min(len(gaps), _LISTED_LEVELS)} levels with the largest gaps "
-        "left come first. A level whose gap stays high answers the batch in its own way, which may be biology. n/a "
-        f"marks a level that only one batch has, or that has too few {noun}."
+        f"Before → after, with the largest gaps first{cut}. A level whose gap stays high answers the batch in its own "
+        f"way, which may be biology. n/a marks a level that only one batch has, or that has too few {noun}."
     )
 
 
@@ -188,7 +200,7 @@ def genes(evidence: Evidence, correction: Correction, noun: str) -> Iterator[Htm
             ]
             yield table(["Gene", "Level", "Batch", "Gap before", "Gap after"], lines, range(3, 5))
             yield note(
-                f"The {len(lines)} worst of the genes whose gap {rule}. A gap here is the batch's mean less the "
+                f"Genes whose gap {rule}, the worst first. A gap here is the batch's mean less the "
                 f"target's, in one level.{unit} Check these genes in the uncorrected values before you rely on them."
             )
 
@@ -201,10 +213,10 @@ def _number(value: float, metric: str = "") -> str:
     return "n/a" if np.isnan(value) else f"{value:.1f}" if metric == "harm" else f"{value:.2f}"
 
 
-def _change(before: float, after: float, rising: bool = False) -> str:
+def _change(before: float, after: float, n_cells: int, rising: bool = False) -> str:
     """Marked if it clearly went the wrong way."""
     if np.isnan(after):
         return "n/a"
     text = f"{_number(before)} → {_number(after)}"
     wrong = min(before, 1) - after > 0.1 if rising else grew(before, after)
-    return tag("mark", text) if wrong else text
+    return tag("mark", text) if wrong and n_cells >= FEWEST_CELLS else text

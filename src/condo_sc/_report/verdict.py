@@ -13,7 +13,7 @@ _SMALL_GAP = 0.1
 _NOTABLE_HARM = 5
 _PURITY_DIP, _PURITY_FALL = 0.05, 0.15
 _POORLY_MIXED = 0.4
-_FEWEST_CELLS = 20
+FEWEST_CELLS = 20
 
 
 class Verdict(NamedTuple):
@@ -38,15 +38,24 @@ def judge(evidence: Evidence, n_warnings: int, noun: str) -> Verdict:
     if faults := _faults(evidence, closed, like):
         return Verdict("worse", "This correction made things worse.", faults + warned)
     cautions = _cautions(evidence, noun) + warned
+    reasons = [closed, *cautions, *_comforts(evidence)]
     if before < _SMALL_GAP:
-        return Verdict("mixed", "There was little batch effect to remove.", [closed, *cautions])
+        return Verdict("mixed", "There was little batch effect to remove.", reasons)
     if after > _LITTLE_CLOSED * before:
-        return Verdict("mixed", "The correction removed little of the batch effect.", [closed, *cautions])
+        return Verdict("mixed", "The correction removed little of the batch effect.", reasons)
     share = "most" if after < _HALF_CLOSED * before else "part"
-    if cautions or share == "part":
-        headline = f"The correction removed {share} of the batch effect{', with cautions' * bool(cautions)}."
-        return Verdict("mixed", headline, [closed, *cautions])
-    return Verdict("good", "The correction removed most of the batch effect, with no sign of harm.", [closed])
+    headline = f"The correction removed {share} of the batch effect{', with cautions' * bool(cautions)}."
+    return Verdict("mixed" if cautions or share == "part" else "good", headline, reasons)
+
+
+def _comforts(evidence: Evidence) -> list[str]:
+    """What was checked and raised no caution."""
+    comforts, scores = [], evidence.written.overall
+    if np.subtract(*scores.loc["purity"]) <= _PURITY_DIP:
+        comforts.append(_purity(evidence, "stay as distinct, or nearly"))
+    if (harm := scores.loc["harm", "after"]) <= _NOTABLE_HARM:
+        comforts.append(f"Few genes were pulled apart: {_harm(evidence)}" if harm else "No gene's gap clearly grew.")
+    return comforts
 
 
 def _faults(evidence: Evidence, closed: str, like: str) -> list[str]:
@@ -75,13 +84,13 @@ def _cautions(evidence: Evidence, noun: str) -> list[str]:
     if (mixing := scores.loc["mixing", "after"]) < _POORLY_MIXED:
         cautions.append(f"Like {noun} still group by batch: mixing is {mixing:.2f}, where 1 is complete.")
     gaps, sizes = evidence.written.levels["gap"], np.bincount(cells.level)
-    if grown := [level for level, row in gaps.iterrows() if sizes[level] >= _FEWEST_CELLS and grew(*row)]:
+    if grown := [level for level, row in gaps.iterrows() if sizes[level] >= FEWEST_CELLS and grew(*row)]:
         cautions.append(f"The gap grew in {listing(cells.levels[grown], 5)}.")
     sizes = np.bincount(cells.batch)
     gaps = evidence.written.batches
-    if grown := [cells.batches[b] for b, row in gaps.iterrows() if sizes[b] >= _FEWEST_CELLS and grew(*row)]:
+    if grown := [cells.batches[b] for b, row in gaps.iterrows() if sizes[b] >= FEWEST_CELLS and grew(*row)]:
         cautions.append(f"The gap grew in batch {listing(grown, 5)}.")
-    if evidence.held_out is None and np.median(sizes) < 10 * _FEWEST_CELLS and not evidence.elsewhere:
+    if evidence.held_out is None and np.median(sizes) < 10 * FEWEST_CELLS and not evidence.elsewhere:
         cautions.append(f"The scores are not cross-validated, which flatters a fit to so few {noun}.")
     return cautions
 
@@ -109,12 +118,10 @@ def grew(before: float, after: float) -> bool:
 def _harm(evidence: Evidence) -> str:
     (changes,) = evidence.written.changes
     names = listing(evidence.pair.before.features[changes.worst["gene"].to_numpy(int)[:3]])
-    return f"the gap grew in {changes.harm:.0f} of 1,000, led by {names}, and shrank in {changes.mended:.0f}."
+    return f"the gap grew in {changes.harm:.1f} of 1,000, led by {names}, and shrank in {changes.mended:.1f}."
 
 
-def _purity(evidence: Evidence) -> str:
+def _purity(evidence: Evidence, finding: str = "are less distinct") -> str:
     before, after = evidence.written.overall.loc["purity"]
     keys = listing(evidence.cells.keys or ())
-    return (
-        f"The levels of {keys} are less distinct: neighbours of the same level fell from {before:.0%} to {after:.0%}."
-    )
+    return f"The levels of {keys} {finding}: neighbours of the same level went from {before:.0%} to {after:.0%}."

@@ -14,7 +14,7 @@ from .._anndata.assignment import assign
 from .._anndata.columns import select_cells
 from .._correction.correction import Correction
 from ._cells import Cells
-from ._pair import Pair
+from ._pair import Pair, maps_counts
 from ._sample import Sample
 from ._tally import Version
 
@@ -113,6 +113,8 @@ def _recorded_options(pair: Pair, correction: Correction, given: dict[str, Any])
     options = {name: value for name, value in correction.options.items() if name in names and value != ""}
     if options.get("keep_zeros") == "auto":
         options["keep_zeros"] = None
+    if maps_counts(correction):  # These are settled for counts, and cannot be asked for.
+        options = {name: value for name, value in options.items() if name not in ("keep_zeros", "nonnegative")}
     if not correction._embedding:
         options["genes"] = _fitted_genes(pair, correction)
     design = {"within": correction.within, "remove": list(correction.remove) or None}

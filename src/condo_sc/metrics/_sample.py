@@ -59,7 +59,7 @@ class Sample:
         """These cells after a map. A small result is computed once, and a large one whenever it is read."""
         result = replace(self, mapping=mapping, known=known, embedding=self.embedding or mapping.EMBEDS)
         if mapping.EMBEDS:
-            result = replace(result, genes=None)
+            result = replace(result, name="obsm.X_condo", genes=None)
         if result._values_per_cell * len(self) > _VALUES_KEPT or not len(self):
             return result
         blocks = list(result._stored())

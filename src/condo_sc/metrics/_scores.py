@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
 from sklearn import config_context
 from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_samples
@@ -13,6 +14,7 @@ from ._sample import Sample
 N_NEIGHBORS = 10
 N_COMPONENTS = 15
 _PCA_GENES = 2000
+_FEW_CELLS = 200
 _PERPLEXITY = 30
 _SILHOUETTE_CELLS = 4000
 
@@ -43,7 +45,13 @@ def coordinates(sample: Sample) -> np.ndarray:
 
 def _nearest(points: np.ndarray) -> np.ndarray:
     """(cells, neighbours) positions, nearest first."""
-    return NearestNeighbors(n_neighbors=min(N_NEIGHBORS, len(points) - 1)).fit(points).kneighbors(return_distance=False)
+    k = min(N_NEIGHBORS, len(points) - 1)
+    if len(points) > _FEW_CELLS:
+        return NearestNeighbors(n_neighbors=k, algorithm="brute").fit(points).kneighbors(return_distance=False)
+    # With many small groups, scikit-learn's checks would take longer than the search.
+    distances = cdist(points, points, "sqeuclidean")
+    np.fill_diagonal(distances, np.inf)
+    return np.argsort(distances, axis=1, kind="stable")[:, :k]
 
 
 def _peers(groups: np.ndarray) -> np.ndarray:
@@ -82,7 +90,7 @@ def ilisi(points: np.ndarray, batch: np.ndarray) -> float:
     n_batches, k = len(np.unique(batch)), min(3 * _PERPLEXITY, len(points) - 1)
     if n_batches < 2 or k < 6:
         return np.nan
-    distances, near = NearestNeighbors(n_neighbors=k).fit(points).kneighbors()
+    distances, near = NearestNeighbors(n_neighbors=k, algorithm="brute").fit(points).kneighbors()
     distances = distances - distances[:, :1]
     distances /= np.maximum(distances[:, -1:], 1e-300)
     # Bisect for each cell's rate of decay, in logarithms, until its weights have the perplexity.
@@ -121,7 +129,9 @@ def neighbors_kept(before: np.ndarray, after: np.ndarray, batch: np.ndarray) -> 
     """The share of a source cell's neighbours within its own batch that it still has afterwards."""
     shares = []
     for name, cells in members(batch).items():
-        if name and len(cells) > 2:
+        if name and len(cells) > 2 and before is after:
+            shares.append(np.ones(len(cells)))
+        elif name and len(cells) > 2:
             early, late = (_nearest(points[cells])[:, : len(cells) // 3] for points in (before, after))
             shares.append((early[:, :, None] == late[:, None]).any(axis=2).mean(axis=1))
     return float(np.concatenate(shares).mean()) if shares else np.nan

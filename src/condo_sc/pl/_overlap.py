@@ -53,7 +53,7 @@ def overlap(
     table, design = tabulate(adata, batch_key, confounder_keys, source, target, key, fit_on, options)
     roles = table.groupby("batch", sort=False)["role"].first()
     names = [str(batch) if role == "source" else f"{batch} ({role})" for batch, role in roles.items()]
-    height = min(0.3 * len(names) + 0.9, 14)
+    height = min(0.3 * len(names) + 0.9, 0.17 * len(names) + 2.2, 14)
     if design is not None and design.confounders.shape[1] == len(design.strata.continuous) == 1:
         height += 0.8
         ax = panels(ax, (1, 1), (5.5 + text_inches(names), height + 0.5)).item()
@@ -94,7 +94,7 @@ def _table(ax: Axes, table: pd.DataFrame, batches: list[str], levels: list[str],
     shown = np.where((counts > 0) | (weights > 0), weights, np.nan)
     ax.imshow(np.where(shown == 0, 0.15, np.nan), cmap="Greys", vmin=0, vmax=1, aspect="auto", interpolation="none")
     image = ax.imshow(np.where(shown > 0, shown, np.nan), cmap="YlGnBu", norm=norm, aspect="auto", interpolation="none")
-    ax.figure.colorbar(image, ax=ax, label="weight (grey: none)", aspect=max(len(batches), 12))
+    ax.figure.colorbar(image, ax=ax, label="weight\n(grey: none)", aspect=max(len(batches), 12))
     if len(levels) <= _NUMBERED_LEVELS and len(batches) <= 2 * _NUMBERED_LEVELS:
         for row, place in np.argwhere(counts > 0):
             n, color = counts[row, place], "white" if norm(weights[row, place]) > 0.55 else "black"

@@ -50,7 +50,7 @@ def parameters(
     key, before
         As for :func:`condo_sc.metrics.evaluate`. A scale and shift can be undone, so they need no `before`.
     n_labels
-        How many genes to name, taken in turn from the ends of the axes.
+        How many genes to name, taken in turn from the ends of the axes, each once.
     ax
         Where to draw; by default a new figure.
 
@@ -145,11 +145,9 @@ def draw(adata: AnnData | None, correction: Correction, table: pd.DataFrame, n_l
     ax.set_title(f"Onto {correction.target}", fontsize=10, **AS_TYPED)
     legend(ax, correction.batch_key, sources, colors)
 
-    if y == "scale":
-        ends = [np.argsort(sign * table[name].to_numpy())[:n_labels] for name in (x, y) for sign in (-1, 1)]
-    else:
-        ends = [np.argsort(-table[x].abs().to_numpy())[:n_labels]]
-    extremes = table.iloc[list(dict.fromkeys(np.column_stack(ends).ravel()))[:n_labels]]
+    orders = [sign * table[name] for name in (x, y) for sign in (-1, 1)] if y == "scale" else [-table[x].abs()]
+    ends = [table["gene"].iloc[np.argsort(order.to_numpy())].drop_duplicates().index[:n_labels] for order in orders]
+    extremes = table.loc[np.column_stack(ends).ravel()].drop_duplicates("gene").head(n_labels)
     names = [f"{gene} ({name})" if len(sources) > 1 else gene for gene, name in extremes[["gene", "source"]].to_numpy()]
     _name_points(ax, extremes[[x, y]].to_numpy(), names)
     return ax

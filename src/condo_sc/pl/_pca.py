@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -45,8 +45,8 @@ def pca(
         The ``obs`` columns to colour by, a row of panels for each; by default the batch and up to three confounders.
         Missing values are grey.
     components
-        Which two to draw, counted from 1. With ``"batch"``, a side whose first two hide its batch effect shows the
-        component, among 15, in which like cells differ most by batch. Otherwise the title names that component.
+        Which two to draw, counted from 1. ``"batch"`` gives each side its first, and the one among its next 14 in
+        which like cells differ most by batch. A title names that one if the two that are drawn hide the batch effect.
     max_cells, rng
         Draw a random sample of this size, in which the largest batches are thinned first.
     ax
@@ -63,35 +63,60 @@ def pca(
         raise ValueError(f"components must be 'batch', or two numbers from 1 such as (1, 3), not {components!r}.")
     cells = drawn_cells(pair, max_cells, rng)
     columns = colourings(pair, color, cells)
-    return draw(pair, views(pair, pair.samples(cells), cells, list(components) if numbered else None), columns, ax)
+    spaces = [find_axes(pair, sample, cells, max(components) if numbered else 0) for sample in pair.samples(cells)]
+    return draw(pair, views(spaces, [k - 1 for k in components] if numbered else None), columns, ax)
 
 
-def views(pair: Pair, samples: list[Sample], cells: np.ndarray, components: list[Any] | None) -> list[View]:
-    """Two axes for each side. Without `components`, those that show its batch effect."""
+class Space(NamedTuple):
+    points: np.ndarray
+    names: list[str]
+    shares: np.ndarray | None
+    """Of the variance; None for an embedding."""
+    effect: np.ndarray
+    """Each axis's variance between batches, among like cells."""
+    hidden: bool
+    """Whether a later axis has a notable batch effect, and more of it than the first two."""
+
+    @property
+    def worst(self) -> int:
+        return 1 + int(self.effect[1:].argmax())
+
+
+def find_axes(pair: Pair, sample: Sample, cells: np.ndarray, needed: Any = 0) -> Space:
+    if needed > (limit := max(min(sample.width, len(sample)), 2)):
+        raise ValueError(f"components asks for number {needed}, but {sample.name!r} has only {limit} here.")
+    n, shares = max(N_COMPONENTS, needed), None
+    if sample.embedding and sample.width > 1:
+        points = sample.dense()[:, :n]
+        names = [f"{sample.name.removeprefix('obsm.')} {k + 1}" for k in range(points.shape[1])]
+    else:
+        points, shares = principal_components(sample, n)
+        names = [f"PC{k + 1}" for k in range(n)]
+    effect, total = _batch_variance(points, pair, cells)
+    worst = effect.argmax()
+    return Space(
+        points, names, shares, effect, worst > 1 and effect[worst] > max(effect[:2].sum(), _NOTABLE * total[worst])
+    )
+
+
+def views(spaces: list[Space], shown: list[Any] | None) -> list[View]:
+    """Two axes of each side. Without `shown`, those that show most of its batch effect."""
     result = []
-    for sample in samples:
-        if components and max(components) > (limit := max(min(sample.width, len(sample)), 2)):
-            raise ValueError(f"components={tuple(components)}, but {sample.name!r} has only {limit} here.")
-        n = max([N_COMPONENTS, *(components or ())])
-        if sample.embedding and sample.width > 1:
-            points = sample.dense()[:, :n]
-            names = [f"{sample.name.removeprefix('obsm.')} {k + 1}" for k in range(points.shape[1])]
-        else:
-            points, shares = principal_components(sample, n)
-            names = [f"PC{k + 1} ({share:.0%})" for k, share in enumerate(shares)]
-        revealing = _revealing(points, pair, cells)
-        shown = [k - 1 for k in components] if components else revealing
-        hidden = revealing[1] > 1 and revealing[1] not in shown
-        note = f" (batches differ in {names[revealing[1]].split(' (')[0]})" if hidden else ""
-        result.append(View(points[:, shown], (names[shown[0]], names[shown[1]]), note))
-    if not samples[-1].embedding:
+    for space in spaces:
+        x, y = own = shown or [0, space.worst]
+        names = [
+            name + ("" if space.shares is None else f" ({space.shares[k]:.0%})") for k, name in enumerate(space.names)
+        ]
+        note = f" (batches differ in {space.names[space.worst]})" if space.hidden and space.worst not in own else ""
+        result.append(View(space.points[:, own], (names[x], names[y]), note))
+    if spaces[-1].shares is not None:
         # A component's sign is arbitrary, and a mirrored picture would look like a change.
         result[-1].points[:] *= np.where(np.nansum(result[0].points * result[-1].points, axis=0) < 0, -1, 1)
     return result
 
 
-def _revealing(points: np.ndarray, pair: Pair, cells: np.ndarray) -> list[int]:
-    """The first two axes, or the first and the one that has most of the batch effect, if they have less of it."""
+def _batch_variance(points: np.ndarray, pair: Pair, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each axis's sum of squares among like cells: that between batches, and all."""
     table = pair.confounders.iloc[cells].reset_index(drop=True)
     table = table[[name for name in table if not is_continuous(table[name])]]
     level = table.groupby(list(table), observed=True, dropna=False).ngroup() if table.shape[1] else 0 * cells
@@ -99,7 +124,5 @@ def _revealing(points: np.ndarray, pair: Pair, cells: np.ndarray) -> list[int]:
     levels, groups = values.groupby(level), values.groupby([level, pair.batches.codes[cells]])
     total, within = (((values - by.transform("mean")) ** 2).sum().to_numpy() for by in (levels, groups))
     # Group means take up some variance by chance.
-    effect = total - within * (len(cells) - levels.ngroups) / max(len(cells) - groups.ngroups, 1)
-    worst = int(effect.argmax())
-    hidden = effect[worst] > max(effect[:2].sum(), _NOTABLE * total[worst]) and groups.ngroups < len(cells)
-    return [0, worst] if hidden and worst > 1 else [0, 1]
+    chance = (len(cells) - levels.ngroups) / max(len(cells) - groups.ngroups, 1)
+    return (total - within * chance) * (groups.ngroups < len(cells)), total
