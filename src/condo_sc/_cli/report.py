@@ -22,7 +22,7 @@ def reporting(data: Data, delivery: Delivery) -> Iterator[None]:
     slot.write(before, slot.read(adata))
     yield
     for name, value in adata.uns.items():
-        if name == "condo_inferred" or name.endswith("_colors"):
+        if name in ("condo_inferred", "condo_table") or name.endswith("_colors"):
             unread = value is None and data.root is not None
             before.uns[name] = read_elem(data.root["uns"][name]) if unread else value  # type: ignore[index]
 

@@ -24,7 +24,8 @@ from .methods import methods
 from .verdict import Verdict, judge
 
 _FOLDS, _CELLS = 3, 10_000
-_FEWEST_CELLS = 250
+# These only choose the word for a row.
+_FEWEST_CELLS, _MOST_SAMPLES = 250, 1000
 _UNCHECKED = "This correction could not be checked."
 
 
@@ -116,7 +117,8 @@ def _write(
     umap: bool,
 ) -> str:
     """`obstacles` say why the values on hand are not this correction's before and after."""
-    noun = "samples" if adata.n_obs < _FEWEST_CELLS or "condo_table" in adata.uns else "cells"
+    few = adata.n_obs < (_FEWEST_CELLS if correction.options.get("keep_zeros") else _MOST_SAMPLES)
+    noun = "samples" if few or "condo_table" in adata.uns else "cells"
     if evidence is None or obstacles:
         verdict = Verdict("unknown", _UNCHECKED, obstacles)
     else:

@@ -9,10 +9,11 @@ from .evidence import Evidence
 
 _GREW, _LEAST_GROWTH = 1.1, 0.03
 _LITTLE_CLOSED, _HALF_CLOSED = 0.85, 0.5
-_SMALL_GAP = 0.1
+_SMALL_GAP, _WELL_MIXED = 0.2, 0.8
 _NOTABLE_HARM = 5
 _PURITY_DIP, _PURITY_FALL = 0.05, 0.15
 _POORLY_MIXED = 0.4
+_FEW_REPLICATES = 9
 FEWEST_CELLS = 20
 
 
@@ -39,7 +40,13 @@ def judge(evidence: Evidence, n_warnings: int, noun: str) -> Verdict:
         return Verdict("worse", "This correction made things worse.", faults + warned)
     cautions = _cautions(evidence, noun) + warned
     reasons = [closed, *cautions, *_comforts(evidence)]
-    if before < _SMALL_GAP:
+    if evidence.held_out and np.median(np.unique(evidence.cells.groups, return_counts=True)[1]) < _FEW_REPLICATES:
+        reasons.append(
+            f"With so few {noun} of each kind in a batch, the held-out gap is rough, and tends to be too high."
+        )
+    # No fit has touched the values from before, so all the cells judge them better than a fold does.
+    start = evidence.written.overall["before"]
+    if start["gap"] < _SMALL_GAP and not start["mixing"] < _WELL_MIXED:
         return Verdict("mixed", "There was little batch effect to remove.", reasons)
     if after > _LITTLE_CLOSED * before:
         return Verdict("mixed", "The correction removed little of the batch effect.", reasons)
@@ -52,7 +59,7 @@ def _comforts(evidence: Evidence) -> list[str]:
     """What was checked and raised no caution."""
     comforts, scores = [], evidence.written.overall
     if np.subtract(*scores.loc["purity"]) <= _PURITY_DIP:
-        comforts.append(_purity(evidence, "stay as distinct, or nearly"))
+        comforts.append(_purity(evidence, "are not blurred"))
     if (harm := scores.loc["harm", "after"]) <= _NOTABLE_HARM:
         comforts.append(f"Few genes were pulled apart: {_harm(evidence)}" if harm else "No gene's gap clearly grew.")
     return comforts

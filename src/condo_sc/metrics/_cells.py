@@ -41,6 +41,11 @@ class Cells:
     def __len__(self) -> int:
         return len(self.index)
 
+    @property
+    def groups(self) -> np.ndarray:
+        """A number for each combination of level and batch."""
+        return self.level * len(self.batches) + self.batch
+
     def __getitem__(self, own: Any) -> "Cells":
         return replace(self, **{name: getattr(self, name)[own] for name in ("index", "batch", "level", "fold")})
 

@@ -52,7 +52,7 @@ def squared_gaps(sample: Sample, cells: Cells) -> pd.DataFrame:
     target = sample[cells.batch == 0].moments()
     unit = target.squares.sum() / max(np.maximum(target.n - 1, 0).sum(), 1) or 1.0
     dof, total = np.zeros((2, sample.width))
-    for own in members(cells.level * len(cells.batches) + cells.batch).values():
+    for own in members(cells.groups).values():
         if len(own) > 1:
             group = sample[own].moments()
             dof, total = dof + np.maximum(group.n - 1, 0), total + group.squares
