@@ -10,6 +10,8 @@ from .._utils.atomic import watching
 from .._utils.messages import flag
 from .flags.tables import TABLE_OPTIONS
 
+_OUTPUTS = ("output", "report", "save")
+
 
 def is_table(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".tab", ".txt"))
@@ -26,21 +28,25 @@ def names_zarr(path: Path) -> bool:
 @contextmanager
 def checked_paths(args: Namespace) -> Iterator[None]:
     """Check the paths, and within the block refuse to replace an output that another command has written since."""
-    with watching(path for name, path in vars(args).items() if name in ("output", "report") and path):
+    with watching(_outputs(args)):
         if hasattr(args, "input"):
             check_paths(args)
         yield
 
 
 def check_paths(args: Namespace) -> None:
-    inputs = [path for name, path in vars(args).items() if isinstance(path, Path) and name not in ("output", "report")]
-    for path in inputs:
+    taken = [path for name, path in vars(args).items() if isinstance(path, Path) and name not in _OUTPUTS]
+    for path in taken:
         if not path.exists():
             raise FileNotFoundError(f"{str(path)!r} does not exist. Check the name, and the folder that you are in.")
-    _check_output(args.output, inputs, args.overwrite)
-    if args.report is not None:
-        _check_output(args.report, [*inputs, args.output], args.overwrite)
+    for path in _outputs(args):
+        _check_output(path, taken, args.overwrite)
+        taken.append(path)
     _check_formats(args)
+
+
+def _outputs(args: Namespace) -> list[Path]:
+    return [path for name in _OUTPUTS if (path := getattr(args, name, None))]
 
 
 def _check_output(output: Path, inputs: list[Path], overwrite: bool) -> None:
@@ -49,7 +55,7 @@ def _check_output(output: Path, inputs: list[Path], overwrite: bool) -> None:
         if output.exists() and path.exists() and output.samefile(path):
             raise ValueError(f"The output {name} is the same file as the input {str(path)!r}. Give it another name.")
         if full.is_relative_to(path.resolve()) or path.resolve().is_relative_to(full):
-            raise ValueError(f"Of the output {name} and the input {str(path)!r}, one is inside the other. Part them.")
+            raise ValueError(f"Of the output {name} and {str(path)!r}, one is or lies inside the other. Part them.")
     if not output.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {name}: create the folder {str(output.parent)!r} first.")
     if not os.access(output.parent, os.W_OK):

@@ -4,7 +4,9 @@ Each pass is one graph, so that steps which all blocks depend on, such as a medi
 none of their inputs, and are given only their own cells' labels; a map goes to each worker once.
 """
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from typing import Any
 from uuid import uuid4
@@ -15,14 +17,13 @@ import dask.threaded
 import numpy as np
 import scipy.sparse as sp
 from dask.base import get_scheduler
-from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
+from dask.callbacks import Callback
 
 from .._utils.messages import progress
 from .memory import InMemory, result_dtype
 from .moments import Moments
 from .operation import Assignment, Form, Operation
-from .tally import absorb_genes, columns_within, merge, tally
+from .tally import Tally, absorb_genes, columns_within, merge, tally
 from .threads import count_threads, spans
 
 _FAN_IN = 4
@@ -48,40 +49,46 @@ class Lazy:
     def moments(self, groups: np.ndarray, n_groups: int, columns: np.ndarray | None = None) -> Moments:
         """Summarise some ascending `columns` by group in one pass; cells of group -1 are passed over."""
         columns = np.arange(self.shape[1]) if columns is None else columns
-        name, groups = _name("moments"), groups.astype(np.int32)
-        wanted = [(i, cells) for i, cells in _blocks(self.values, 0) if (groups[cells] >= 0).any()]
-        # Blocks of the same cells share one copy of their groups.
-        tasks: dict[Any, Any] = {(f"{name}-groups", i): groups[cells] for i, cells in wanted}
-        roots, runs = [], []
-        for j, genes in _blocks(self.values, 1) if wanted else ():
-            place, tasks[f"{name}-columns", j] = columns_within(columns, genes)
-            kept, level = (f"{name}-columns", j), [(name, j, 0, i) for i, _ in wanted]
-            for key, (i, _) in zip(level, wanted, strict=True):
-                tasks[key] = (tally, (self.values.name, i, j), (f"{name}-groups", i), kept, len(level) == 1)
-            # The tree is fixed by the chunks, so that the number of workers never changes a sum.
-            while len(level) > 1:
-                families = [level[span] for span in spans(len(level), _FAN_IN)]
-                level = [(name, j, family[0][2] + 1, i) for i, family in enumerate(families)]
-                tasks |= {
-                    key: (merge, family, kept, len(level) == 1) for key, family in zip(level, families, strict=True)
-                }
-            roots.append(level[0])
-            runs.append(place)
         table = Moments.empty(n_groups, len(columns))
-        for part, genes in zip(self._compute(name, tasks, roots), runs, strict=True):
-            absorb_genes(table, part.moments, part.groups, genes)
+        wanted = [i for i, cells in _blocks(self.values, 0) if (groups[cells] >= 0).any()]
+        if not wanted:
+            return table
+        kept = np.isin(np.arange(self.shape[1]), columns)
+        tallies = da.map_blocks(
+            _tally,
+            self.values.blocks[wanted] if len(wanted) < self.values.numblocks[0] else self.values,
+            _by_block(groups.astype(np.int32), self.values).blocks[wanted],
+            da.from_array(kept[None], (1, self.values.chunks[1]), name=False),
+            chunks=(1, 1),
+            meta=np.empty((0, 0), object),
+            name=_name("moments"),
+        )
+        # The tree is fixed by the chunks, so that the number of workers never changes a sum.
+        merged = da.reduction(
+            tallies,
+            chunk=_unchanged,
+            combine=partial(_merge, last=False),
+            aggregate=partial(_merge, last=True),
+            axis=0,
+            keepdims=True,
+            split_every=_FAN_IN,
+            dtype=object,
+            meta=tallies._meta,
+        )
+        for (part, _), (_, genes) in zip(self._compute(merged)[0][0], _blocks(self.values, 1, True), strict=True):
+            absorb_genes(table, part.moments, part.groups, columns_within(columns, genes)[0])
         return table
 
     def rows(self, index: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
         """Some cells, as a new dense float64 array."""
-        name, columns = _name("rows"), np.arange(self.shape[1]) if columns is None else columns
-        tasks, places = {}, []
+        columns = np.arange(self.shape[1]) if columns is None else columns
+        blocks, parts, places = self.values.to_delayed(optimize_graph=False), [], []
         for j, across, genes in _locate(columns, self.values, 1):
             for i, down, cells in _locate(index, self.values, 0):
-                tasks[name, i, j] = (_pick, (self.values.name, i, j), cells, genes)
+                parts.append(dask.delayed(_pick)(blocks[i, j], cells, genes))
                 places.append(np.ix_(down, across))
         result = np.empty((len(index), len(columns)))
-        for place, part in zip(places, self._compute(name, tasks, list(tasks)), strict=True):
+        for place, part in zip(places, self._compute(*parts), strict=True):
             result[place] = part
         return result
 
@@ -89,10 +96,7 @@ class Lazy:
         """The result in dense or CSR blocks of whole cells, which is the layout that scanpy's PCA takes."""
         form = operation.result(self.form)
         values = self._by_cell(form.sparse or form.width < self.shape[1])
-        labels = [
-            da.from_array(column[:, None], (values.chunks[0], 1), name=False)
-            for column in (cells.source, *cells.technical.values())
-        ]
+        labels = [_by_block(column, values) for column in (cells.source, *cells.technical.values())]
         container = sp.csr_matrix if sp.isspmatrix(self.values._meta) else sp.csr_array
         return da.map_blocks(
             _correct,
@@ -108,7 +112,7 @@ class Lazy:
 
     def collect(self, operation: Operation, cells: Assignment) -> np.ndarray:
         """A narrow, dense result, computed at once."""
-        return self.transform(operation, cells).compute()
+        return self._compute(self.transform(operation, cells))[0]
 
     def _by_cell(self, sparse: bool) -> da.Array:
         """The input in blocks of whole cells, few enough to fit in memory once corrected."""
@@ -125,29 +129,31 @@ class Lazy:
             values = values.map_blocks(container, meta=container((0, 0), dtype=values.dtype))
         return values.rechunk((heights or (0,), -1), method="tasks")
 
-    def _compute(self, name: str, tasks: dict[Any, Any], keys: list[Any]) -> list[Any]:
-        graph = _graph(name, {**tasks, name: (list, keys)}, self.values)
-        result = Delayed(name, graph)
-        if get_scheduler(collections=[result]) is not dask.threaded.get:
-            return result.compute()
-        bar = iter(progress(range(len(tasks)), len(tasks), "Reading"))
-        next(bar, None)
+    def _compute(self, *parts: Any) -> tuple[Any, ...]:
+        if get_scheduler(collections=parts) is not dask.threaded.get:
+            return dask.compute(*parts)
+        bar: Iterator[int] = iter(())
 
-        def advance(key: Any, *_: Any) -> None:
-            if key in tasks:
-                next(bar, None)
+        def start(_: Any, state: dict[str, Any]) -> None:
+            nonlocal bar
+            n_tasks = len(state["ready"]) + len(state["waiting"])
+            bar = iter(progress(range(n_tasks), n_tasks, "Reading"))
+            next(bar, None)
 
+        # Callbacks that are passed replace those that the user has registered.
+        callbacks = [*Callback.active, (None, start, None, lambda *_: next(bar, None), None)]
         # dask's shared pool ignores n_jobs, and hangs in a forked child, where its threads are gone.
         with ThreadPoolExecutor(count_threads(self.n_jobs or dask.config.get("num_workers", None))) as pool:
-            return result.compute(pool=pool, callbacks=[(None, None, None, advance, None)])
+            return dask.compute(*parts, pool=pool, callbacks=callbacks)
 
 
 def _name(step: str) -> str:
     return f"condo-{step}-{uuid4().hex}"
 
 
-def _graph(name: str, tasks: dict[Any, Any], values: Any) -> HighLevelGraph:
-    return HighLevelGraph.from_collections(name, tasks, [values])
+def _by_block(labels: np.ndarray, values: da.Array) -> da.Array:
+    """A label for each cell, as a column that is cut as `values` is."""
+    return da.from_array(labels[:, None], (values.chunks[0], 1), name=False)
 
 
 def _blocks(values: da.Array, axis: int, empty: bool = False) -> list[tuple[int, slice]]:
@@ -165,6 +171,28 @@ def _locate(index: np.ndarray, values: da.Array, axis: int) -> list[tuple[int, n
         if stop > start:
             found.append((i, order[start:stop], ordered[start:stop] - span.start))
     return found
+
+
+def _boxed(part: Tally, columns: np.ndarray) -> np.ndarray:
+    box = np.empty((1, 1), object)
+    box[0, 0] = part, columns
+    return box
+
+
+def _tally(block: Any, groups: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    columns = np.flatnonzero(kept)
+    return _boxed(tally(block, groups[:, 0], columns, last=False), columns)
+
+
+def _unchanged(box: np.ndarray, **_: Any) -> np.ndarray:
+    return box
+
+
+def _merge(boxes: np.ndarray, last: bool, **_: Any) -> np.ndarray:
+    if not boxes.size:  # dask tries the function on an empty array.
+        return boxes
+    parts, columns = zip(*boxes[:, 0], strict=True)
+    return _boxed(merge(parts, columns[0], last), columns[0])
 
 
 def _pick(block: Any, cells: np.ndarray, genes: np.ndarray) -> np.ndarray:

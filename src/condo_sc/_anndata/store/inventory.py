@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from anndata.experimental import read_dispatched
 from anndata.io import read_elem, sparse_dataset
@@ -60,14 +59,10 @@ def describe(element: Element) -> Any:
 
 
 def describe_frame(frame: pd.DataFrame) -> Any:
-    return len(frame), list(frame.columns), frame.iloc[_ends(len(frame))].reset_index(allow_duplicates=True).to_csv()
-
-
-def _ends(length: int) -> list[int]:
-    return [0, length // 2, length - 1] if length else []
+    return len(frame), frame.iloc[:: max((len(frame) - 1) // 2, 1)].to_csv()
 
 
 def _samples(array: Element) -> Any:
-    """The ends and the middle of its diagonal, since zarr reads a missing chunk as zeros and says nothing."""
-    places = zip(*map(_ends, array.shape), strict=False)
-    return array.shape, array.dtype.name, [repr(np.asarray(array[place]).item()) for place in places]
+    """The ends and the middle of each axis, since zarr reads a missing chunk as zeros and says nothing."""
+    values = array[tuple(slice(None, None, max((length - 1) // 2, 1)) for length in array.shape)]
+    return array.shape, array.dtype.name, repr(values.tolist())

@@ -9,17 +9,14 @@ from typing import Any
 import h5py
 import zarr
 
+
 from .elements import Element, any_format, check_known, children, is_group, kind
-
-
-def is_store(path: Path) -> bool:
-    return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Element]:
     """An AnnData's file, for reading."""
-    if not (is_store(path) or h5py.is_hdf5(path)):
+    if not ((path / "zarr.json").is_file() or (path / ".zgroup").is_file() or h5py.is_hdf5(path)):
         raise ValueError(
             f"{str(path)!r} is not an h5ad file or a zarr store. For a table, name its sheet with --samples."
         )

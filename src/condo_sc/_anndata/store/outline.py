@@ -11,7 +11,7 @@ from .elements import Element, any_format, check_known, is_known, is_matrix, kin
 
 @any_format()
 def outline(root: Element, slot: Slot | None = None) -> AnnData:
-    """The annotations and this package's entries of ``uns`` in memory, and X, the layers and the embeddings on disk.
+    """The annotations and the entries of ``uns`` that this package reads in memory, and the matrices on disk.
 
     Other entries of ``uns`` are None, to show that their names are taken. `slot` is a matrix that must be there.
     """
@@ -20,7 +20,7 @@ def outline(root: Element, slot: Slot | None = None) -> AnnData:
     adata = AnnData(obs=read_elem(root["obs"]), var=read_elem(root["var"]))
     for name, entry in members(root.get("uns")).items():
         ours = name.startswith("condo") or (kind(entry) == "dict" and "schema_version" in members(entry))
-        adata.uns[name] = read_elem(entry) if ours or name == "log1p" else None
+        adata.uns[name] = read_elem(entry) if ours or name == "log1p" or name.endswith("_colors") else None
     recorded = {key for name, entry in records(adata).items() for key in varm_keys(name, entry).values()}
     adata.varm = {key: read_elem(element) for key, element in members(root.get("varm")).items() if key in recorded}
 
