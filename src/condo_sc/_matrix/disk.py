@@ -10,20 +10,25 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
+from .._utils.memory import free_memory
 from .._utils.messages import progress
+from .lines import Lines
 from .memory import InMemory, result_dtype
 from .moments import Moments
 from .operation import Assignment, Form, Operation
 from .tally import absorb_genes, columns_within
 from .threads import count_threads, spans
 
+T = TypeVar("T")
 R = TypeVar("R")
 
-_VALUES_PER_BLOCK = 2**23
+# Small enough for the allocator to reuse a block's memory, and large enough to outweigh merging its moments.
+_VALUES_PER_BLOCK = 2**22
 _LARGEST_ALIGNED_BLOCK = 2**26
-_VALUES_PER_TRANSPOSE = 2**25
+_VALUES_PER_TRANSPOSE = 2**27
+_BYTES_TO_TRANSPOSE = 64
 _ENTRIES_PER_SLAB = 2**21
-# More blocks in flight would add memory and no speed, as HDF5 reads one at a time.
+# More blocks in flight would add memory and little speed, as one thread writes or merges them.
 _MOST_READERS = 4
 
 
@@ -40,14 +45,7 @@ class OnDisk:
         self.form = Form(self.shape[1], self.dtype, self.format != "dense")
         self.lazy = self.format == "csc"
         self.element = values if self.format == "dense" else values.group
-        if self.format != "dense":
-            self._data, self._indices = self.element["data"], self.element["indices"]
-            self.indptr = self.element["indptr"][...].astype(np.int64)
-            self._check(
-                len(self.indptr) == self.shape[self.format == "csc"] + 1
-                and (np.diff(self.indptr, prepend=0) >= 0).all()
-                and self.indptr[-1] <= min(self._data.shape[0], self._indices.shape[0])
-            )
+        self._lines = Lines(self.element, self.format, self.shape)
 
     def moments(self, groups: np.ndarray, n_groups: int, columns: np.ndarray | None = None) -> Moments:
         """Summarise some ascending `columns` by group in one pass; cells of group -1 are passed over."""
@@ -68,17 +66,22 @@ class OnDisk:
 
     def rows(self, index: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
         """Some cells, as a new dense float64 array."""
-        columns = np.arange(self.shape[1]) if columns is None else columns
+        every, columns = columns is None, np.arange(self.shape[1]) if columns is None else columns
         result = np.empty((len(index), len(columns)))
         along = columns if self.format == "csc" else index
-        inside = (along[(along >= span.start) & (along < span.stop)] for span in self.spans())
-        wanted = [slice(int(lines.min()), int(lines.max()) + 1) for lines in inside if len(lines)]
-        for span, block in self._stream(lambda span: InMemory(self._read(span)), wanted, "Reading"):
-            found = np.flatnonzero((along >= span.start) & (along < span.stop))
+        order, blocks = np.argsort(along, kind="stable"), self.spans()
+        parts = np.split(order, np.searchsorted(along[order], [span.stop for span in blocks]))
+
+        def work(part: np.ndarray) -> None:
+            runs = self._lines.runs(along[part])
+            read = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+            block, found = InMemory(self._read(*runs)), np.searchsorted(read, along[part])
             if self.format == "csc":
-                result[:, found] = block.rows(index, columns[found] - span.start)
+                result[:, part] = block.rows(index, found)
             else:
-                result[found] = block.rows(index[found] - span.start, columns)
+                result[part] = block.rows(found, None if every else columns)
+
+        deque(self._stream(work, [part for part in parts if len(part)], "Reading"), 0)
         return result
 
     def transform(self, operation: Operation, cells: Assignment) -> Any:
@@ -88,13 +91,9 @@ class OnDisk:
                 "The result for data on disk is a dask array. Install dask with `pip install 'condo-sc[dask]'`, or "
                 "write a corrected file with the command `condo-sc correct`, which needs no dask."
             )
-        from anndata.experimental import read_elem_lazy
+        from .lazy import Lazy, from_disk
 
-        from .lazy import Lazy
-
-        step = max((span.stop - span.start for span in self.spans()[:1]), default=1)
-        values: Any = read_elem_lazy(self.element, chunks=(-1, step) if self.format == "csc" else (step, -1))
-        return Lazy(values, self.n_jobs).transform(operation, cells)
+        return Lazy(from_disk(self._lines, self.spans()), self.n_jobs).transform(operation, cells)
 
     def collect(self, operation: Operation, cells: Assignment) -> np.ndarray:
         """A narrow, dense result, computed at once."""
@@ -132,7 +131,8 @@ class OnDisk:
         """Blocks of about equal size, as stored or once they are `dense`."""
         length, width = self.shape[::-1] if self.format == "csc" else self.shape
         if self.format != "dense" and not dense:
-            cuts = np.searchsorted(self.indptr, np.arange(_VALUES_PER_BLOCK, self.indptr[-1], _VALUES_PER_BLOCK))
+            indptr = self._lines.indptr
+            cuts = np.searchsorted(indptr, np.arange(_VALUES_PER_BLOCK, indptr[-1], _VALUES_PER_BLOCK))
             return [slice(start, stop) for start, stop in pairwise(np.unique([0, *cuts, length]).tolist())]
         step = _VALUES_PER_BLOCK // max(width, 1)
         if self.format == "dense" and self.element.chunks:
@@ -143,37 +143,18 @@ class OnDisk:
 
     def _by_cell(self, dense: bool) -> Iterator[tuple[slice, Any]]:
         """CSC as CSR blocks of whole cells. Each part of the cells that is held at once takes a pass over the file."""
-        n_cells, n_values = self.shape[0], max(int(self.indptr[-1]), 1)
+        n_cells, n_values = self.shape[0], max(int(self._lines.indptr[-1]), 1)
         step = _VALUES_PER_BLOCK // max(self.shape[1], 1) if dense else _VALUES_PER_BLOCK * n_cells // n_values
-        for part in spans(n_cells, _VALUES_PER_TRANSPOSE * n_cells // n_values):
+        room = min(free_memory() // _BYTES_TO_TRANSPOSE, _VALUES_PER_TRANSPOSE)
+        for part in spans(n_cells, max(room, _VALUES_PER_BLOCK) * n_cells // n_values):
             held = sp.hstack([block[part] for _, block in self._stream(self._read, self.spans(), "Reading")]).tocsr()
             for span in spans(held.shape[0], step):
                 yield slice(part.start + span.start, part.start + span.stop), held[span]
 
-    def _read(self, span: slice) -> Any:
-        if self.format == "dense":
-            return self.element[span]
-        stored = slice(int(self.indptr[span.start]), int(self.indptr[span.stop]))
-        data, indices = self._data[stored], self._indices[stored]
-        if indices.dtype not in (np.int32, np.int64):
-            indices = indices.astype(np.int64)
-        length, width = span.stop - span.start, self.shape[self.format == "csr"]
-        # The kernels check no bounds. Read as unsigned, a negative index is too large as well.
-        self._check(not len(indices) or indices.view(f"u{indices.itemsize}").max() < width)
-        # Assigning the parts spares the constructor's pass over 64-bit indices, and its copy of them.
-        block = sp.csr_matrix((length, width)) if self.format == "csr" else sp.csc_matrix((width, length))
-        block.data, block.indices = data.astype(self.dtype, copy=False), indices
-        block.indptr = (self.indptr[span.start : span.stop + 1] - stored.start).astype(indices.dtype)
-        return block
+    def _read(self, *runs: slice) -> Any:
+        return self._lines.read(runs)
 
-    def _check(self, sound: object) -> None:
-        if not sound:
-            raise ValueError(
-                f"The sparse matrix {self.element.name!r} is damaged: its indices do not fit its shape {self.shape}. "
-                "Copy or write the file again."
-            )
-
-    def _stream(self, work: Callable[[slice], R], tasks: Sequence[slice], label: str) -> Iterable[tuple[slice, R]]:
+    def _stream(self, work: Callable[[T], R], tasks: Sequence[T], label: str) -> Iterable[tuple[T, R]]:
         readers = min(count_threads(self.n_jobs), _MOST_READERS)
         results = map(work, tasks) if readers == 1 else _ahead(work, tasks, readers)
         return progress(zip(tasks, results, strict=True), len(tasks), label)
@@ -191,7 +172,7 @@ def _summarise(
         block.n_jobs = n_jobs
 
 
-def _ahead(work: Callable[[slice], R], tasks: Sequence[slice], threads: int) -> Iterator[R]:
+def _ahead(work: Callable[[T], R], tasks: Sequence[T], threads: int) -> Iterator[R]:
     """Results in order. Unlike ``Executor.map``, it runs only a few tasks ahead of whoever takes them."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[R]] = deque()

@@ -20,6 +20,7 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 
 from .._utils.messages import progress
+from .lines import Address, Lines
 from .memory import InMemory, result_dtype
 from .moments import Moments
 from .operation import Assignment, Form, Operation
@@ -145,6 +146,17 @@ class Lazy:
         # dask's shared pool ignores n_jobs, and hangs in a forked child, where its threads are gone.
         with ThreadPoolExecutor(count_threads(self.n_jobs or dask.config.get("num_workers", None))) as pool:
             return dask.compute(*parts, pool=pool, callbacks=callbacks)
+
+
+def from_disk(lines: Lines, blocks: list[slice]) -> da.Array:
+    """anndata's own lazy reader takes neither the arrays of its older files nor attributes of a fixed length."""
+    sizes, width = tuple(span.stop - span.start for span in blocks) or (0,), (lines.width,)
+    chunks, meta = (width, sizes) if lines.format == "csc" else (sizes, width), lines.read([slice(0, 0)])[:0, :0]
+    return da.map_blocks(partial(_read, lines.address), chunks=chunks, meta=meta, name=_name("read"))
+
+
+def _read(address: Address, block_info: Any) -> Any:
+    return address.read(slice(*block_info[None]["array-location"][address.format == "csc"]))
 
 
 def _name(step: str) -> str:

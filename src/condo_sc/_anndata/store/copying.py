@@ -72,10 +72,8 @@ def copy(element: Element, group: Element, key: str) -> None:
     elif is_numeric(element):
         _copy_stored(element, group, key)
         group[key].attrs.update(ARRAY)
-    elif what in (*SPARSE, "awkward-array"):
-        _copy_stored(element, group, key)
     # The data frames of anndata 0.7 find their categories by address in the file.
-    elif alike and what and encoding(element) != ("dataframe", "0.1.0"):
+    elif what in (*SPARSE, "awkward-array") or (alike and what and encoding(element) != ("dataframe", "0.1.0")):
         _copy_stored(element, group, key)
     else:
         write_value(read_elem(element), element, group, key)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
+import h5py
+import numpy as np
 from anndata.experimental import read_dispatched
 from anndata.io import read_elem, sparse_dataset
 
@@ -43,26 +44,41 @@ def _flat(tree: Any, place: Place) -> Iterator[tuple[Place, Element]]:
         yield place, tree
 
 
-def describe(element: Element) -> Any:
-    """Its shape, and some of its values or names. A copy has the same, whichever kind of file it is in."""
+def describe(element: Element) -> tuple[tuple[int, ...], Any]:
+    """Its shape, and some of its values. A copy has the same, whichever kind of file it is in."""
     if kind(element) in SPARSE:
-        parts = [_samples(element[name]) for name in ("data", "indices", "indptr")]
-        return kind(element), tuple(sparse_dataset(element).shape), parts
+        parts = [describe(element[name]) for name in ("data", "indices", "indptr")]
+        return tuple(sparse_dataset(element).shape), (kind(element), parts)
     if is_numeric(element):
-        return _samples(element)
+        return element.shape, (element.dtype.name, repr(_sample(element, element.shape).tolist()))
     if kind(element) == "awkward-array":  # Reading one needs a library that may be absent.
-        return {name: _samples(part) for name, part in children(element).items()}
-    value: Any = read_elem(element)
-    if isinstance(value, pd.DataFrame):
-        return describe_frame(value)
-    return getattr(value, "shape", ())
+        return (), {name: describe(part) for name, part in children(element).items()}
+    if kind(element) == "dataframe":
+        return _describe_frame(element)
+    return getattr(read_elem(element), "shape", ()), None
 
 
-def describe_frame(frame: pd.DataFrame) -> Any:
-    return len(frame), frame.iloc[:: max((len(frame) - 1) // 2, 1)].to_csv()
+def _describe_frame(group: Element) -> tuple[tuple[int, ...], str]:
+    """Text is read only at the sampled rows, since a million names take a second to decode."""
+    lengths = set()
+
+    def visit(read: Any, _: str, element: Element, *, iospec: Any) -> Any:
+        if element is group or kind(element) == "nullable-string-array":
+            return read(element)
+        if kind(element) == "string-array":
+            column, shape = element.asstr() if isinstance(element, h5py.Dataset) else element, element.shape
+            lengths.add(shape[0])
+            return _sample(column, shape).astype(object)
+        column = read_elem(element)
+        lengths.add(len(column))
+        return _sample(column, column.shape)
+
+    frame: Any = read_dispatched(group, visit)
+    if not lengths:  # anndata reads its oldest frames without the callback.
+        lengths, frame = {len(frame)}, frame.iloc[_sample(np.arange(len(frame)), (len(frame),))]
+    return (*lengths, frame.shape[1]), frame.to_csv()
 
 
-def _samples(array: Element) -> Any:
+def _sample(array: Any, shape: tuple[int, ...]) -> Any:
     """The ends and the middle of each axis, since zarr reads a missing chunk as zeros and says nothing."""
-    values = array[tuple(slice(None, None, max((length - 1) // 2, 1)) for length in array.shape)]
-    return array.shape, array.dtype.name, repr(values.tolist())
+    return array[tuple(slice(None, None, max((length - 1) // 2, 1)) for length in shape)]

@@ -9,7 +9,6 @@ from typing import Any
 import h5py
 import zarr
 
-
 from .elements import Element, any_format, check_known, children, is_group, kind
 
 

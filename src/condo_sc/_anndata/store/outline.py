@@ -10,7 +10,7 @@ from .elements import Element, any_format, check_known, is_known, is_matrix, kin
 
 
 @any_format()
-def outline(root: Element, slot: Slot | None = None) -> AnnData:
+def outline(root: Element, slot: Slot) -> AnnData:
     """The annotations and the entries of ``uns`` that this package reads in memory, and the matrices on disk.
 
     Other entries of ``uns`` are None, to show that their names are taken. `slot` is a matrix that must be there.
@@ -18,27 +18,30 @@ def outline(root: Element, slot: Slot | None = None) -> AnnData:
     for key in ("obs", "var"):
         check_known(root[key])
     adata = AnnData(obs=read_elem(root["obs"]), var=read_elem(root["var"]))
-    for name, entry in members(root.get("uns")).items():
-        ours = name.startswith("condo") or (kind(entry) == "dict" and "schema_version" in members(entry))
-        adata.uns[name] = read_elem(entry) if ours or name == "log1p" or name.endswith("_colors") else None
-    recorded = {key for name, entry in records(adata).items() for key in varm_keys(name, entry).values()}
-    adata.varm = {key: read_elem(element) for key, element in members(root.get("varm")).items() if key in recorded}
-
+    read_records(root, adata)
     layers, embeddings = members(root.get("layers")), members(root.get("obsm"))
     stored = {Slot("layers", key): element for key, element in layers.items()}
     stored |= {Slot("obsm", key): element for key, element in embeddings.items()}
     if "X" in root and kind(root["X"]) != "null":
         stored[Slot()] = root["X"]
-    if slot is not None:
-        if slot not in stored:
-            raise KeyError(
-                f"The input has no {str(slot)!r}. Its layers (--layer) are {listing(sorted(layers))}, and its "
-                f"embeddings (--obsm) {listing(sorted(embeddings))}."
-            )
-        check_known(stored[slot])
-        if not is_matrix(stored[slot]):
-            slot.write(adata, read_elem(stored[slot]))
+    if slot not in stored:
+        raise KeyError(
+            f"The input has no {str(slot)!r}. Its layers (--layer) are {listing(sorted(layers))}, and its "
+            f"embeddings (--obsm) {listing(sorted(embeddings))}."
+        )
+    check_known(stored[slot])
+    if not is_matrix(stored[slot]):
+        slot.write(adata, read_elem(stored[slot]))
     for place, element in stored.items():
         if is_known(element) and is_matrix(element):
             place.write(adata, on_disk(element))
     return adata
+
+
+def read_records(root: Element, adata: AnnData) -> None:
+    """Fill ``uns`` and ``varm``."""
+    for name, entry in members(root.get("uns")).items():
+        ours = name.startswith("condo") or (kind(entry) == "dict" and "schema_version" in members(entry))
+        adata.uns[name] = read_elem(entry) if ours or name == "log1p" or name.endswith("_colors") else None
+    recorded = {key for name, entry in records(adata).items() for key in varm_keys(name, entry).values()}
+    adata.varm = {key: read_elem(element) for key, element in members(root.get("varm")).items() if key in recorded}

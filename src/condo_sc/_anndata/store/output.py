@@ -1,12 +1,13 @@
 """Writing a copy of a file with results in it, which moves into place only once it has been read back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import zarr
 from anndata import AnnData
+from anndata.io import read_elem
 
 from ..._correction.correction import read_record
 from ..._correction.records import varm_keys
@@ -20,8 +21,11 @@ from .copying import Writer, copiers, keep_attributes, write_mapping, write_valu
 from .elements import Element, any_format, children, kind, on_disk
 from .inventory import Place, check_readable, describe, inventory
 from .opening import descendants, linked_paths, open_root, opened
-from .outline import outline
+from .outline import read_records
 from .results import check_room, write_result
+
+Changes = dict[Place, Writer | None]
+"""What differs from the input. None stands for a deletion."""
 
 _MAPPINGS = ("layers", "obsm", "obsp", "uns", "varm", "varp")
 _MATRICES = ("X", "layers", "obsm")
@@ -54,12 +58,13 @@ def write(
         try:
             with open_root(scratch, "w", zarr_format) as out:
                 changes = _fill(root, out, adata, deliveries, [tuple(name.split("/", 1)) for name in also])
+                shapes = {place: getattr(_value(adata, place), "shape", ()) for place in changes if changes[place]}
                 if zarr_format:
                     zarr.consolidate_metadata(out.store)
         except OSError as error:
             raise OSError(f"{str(path)!r} was not written. Is the disk full, or the input damaged? {error}") from error
         try:
-            _verify(root, scratch, changes, [_recorder(delivery).name for delivery in deliveries])
+            _verify(root, scratch, changes, shapes, [_recorder(delivery).name for delivery in deliveries])
         except Exception as error:
             raise OSError(
                 f"{str(path)!r} was not written, since it did not read back as it should ({error}). Read the input in "
@@ -69,8 +74,7 @@ def write(
 
 def _fill(
     root: Element, out: Element, adata: AnnData, deliveries: Sequence[Delivery], also: Sequence[Place]
-) -> dict[Place, Writer | None]:
-    """Write everything, and return what differs from the input. None stands for a deletion."""
+) -> Changes:
     results: dict[Slot, Any] = {}
 
     def deliver(delivery: Delivery, group: Element, key: str) -> None:
@@ -82,12 +86,11 @@ def _fill(
             write_value(results[slot], root["obs"], group, key)
 
     def from_outline(place: Place, group: Element, key: str) -> None:
-        value = getattr(adata, place[0])
-        write_value(value[place[1]] if place[1:] else value, root["obs"], group, key)
+        write_value(_value(adata, place), root["obs"], group, key)
 
     out.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
     keep_attributes(root, out)
-    changes: dict[Place, Writer | None] = {place: partial(from_outline, place) for place in also}
+    changes: Changes = {place: partial(from_outline, place) for place in also}
     changes |= {_place(_recorder(delivery).written): partial(deliver, delivery) for delivery in deliveries}
     # A record holds a digest of its result, so the matrices come first.
     _write_parts(root, out, _MATRICES, changes)
@@ -100,7 +103,7 @@ def _fill(
     return changes
 
 
-def _write_parts(root: Element, out: Element, names: Collection[str], changes: Mapping[Place, Writer | None]) -> None:
+def _write_parts(root: Element, out: Element, names: Collection[str], changes: Changes) -> None:
     whole = copiers(root)
     for name in sorted(names):
         if name in _MAPPINGS:
@@ -112,19 +115,26 @@ def _write_parts(root: Element, out: Element, names: Collection[str], changes: M
             writer(out, name)
 
 
-def _verify(root: Element, path: Path, changes: Mapping[Place, Writer | None], record_names: Sequence[str]) -> None:
-    """Check that anndata finds the changes, and all else that the input had."""
+def _verify(root: Element, path: Path, changes: Changes, shapes: dict[Place, Any], record_names: list[str]) -> None:
+    """Check that anndata finds the changes in these `shapes`, and all else that the input had."""
     with opened(path) as out:
-        adata, found = outline(out), inventory(out)  # The outline checks the shape of each matrix.
+        found, recorded = inventory(out), AnnData(var=read_elem(out["var"]))
+        read_records(out, recorded)
         for name in record_names:
-            read_record(adata, name)
-        written = {place[:2] for place in found}
-        wrong = [place for place, writer in changes.items() if writer and place not in written]
-        for place, element in inventory(root).items():
-            if place[:2] not in changes and (place not in found or describe(found[place]) != describe(element)):
+            read_record(recorded, name)
+        expected = {place: describe(element) for place, element in inventory(root).items() if place[:2] not in changes}
+        wrong = [place for place in expected if place not in found or describe(found[place]) != expected[place]]
+        present = {place[:2] for place in found}
+        for place, shape in shapes.items():
+            if place not in present or (shape and describe(found[place])[0] != tuple(shape)):
                 wrong.append(place)
         if wrong:
             raise ValueError(f"missing or changed: {listing(map('/'.join, wrong))}")
+
+
+def _value(adata: AnnData, place: Place) -> Any:
+    value = getattr(adata, place[0])
+    return value[place[1]] if place[1:] else value
 
 
 def _recorder(delivery: Delivery) -> Recorder:

@@ -1,0 +1,101 @@
+"""Reading runs of the lines of a stored matrix: its cells, or its genes if it is CSC."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import scipy.sparse as sp
+
+from .direct import fastest
+from .memory import result_dtype
+
+# Reading through a gap this long costs about as much as starting another read.
+_VALUES_PER_GAP = 2**14
+
+
+class Lines:
+    def __init__(self, element: Any, format: str, shape: tuple[int, int], span: slice | None = None) -> None:
+        """With a `span`, only those lines of a sparse matrix can be read, and they are numbered from 0."""
+        self.element, self.format, self.shape = element, format, shape
+        length, self.width = shape[::-1] if format == "csc" else shape
+        if isinstance(element, h5py.HLObject):
+            import hdf5plugin  # noqa: F401  It teaches HDF5 zstd and other codecs.
+        parts = [element] if format == "dense" else [element["data"], element["indices"]]
+        self._parts, self._values = parts if span else [fastest(part) for part in parts], parts[0]
+        self._dtype = result_dtype(self._values.dtype)
+        if format != "dense":
+            pointers = element["indptr"]
+            self.indptr = pointers[slice(span.start, span.stop + 1) if span else ...].astype(np.int64)
+            self._check(
+                pointers.shape == (length + 1,)
+                and (np.diff(self.indptr, prepend=0) >= 0).all()
+                and self.indptr[-1] <= min(part.shape[0] for part in parts)
+            )
+
+    @property
+    def address(self) -> "Address":
+        if not isinstance(self.element, h5py.HLObject):
+            return Address(None, self.element, self.format, self.shape)
+        return Address(Path(self.element.file.filename).resolve(), self.element.name, self.format, self.shape)
+
+    def runs(self, lines: np.ndarray) -> list[slice]:
+        """The runs in which some ascending lines are cheapest to read."""
+        starts, stops = (
+            part * self.width if self.format == "dense" else self.indptr[part] for part in (lines, lines + 1)
+        )
+        # A chunk is decoded whole, so two runs should not share one.
+        chunk = self._values.chunks[0] * (self.width if self.format == "dense" else 1) if self._values.chunks else 0
+        if isinstance(self._values, h5py.Dataset) and not self._values.id.get_create_plist().get_nfilters():
+            chunk = 0
+        cuts = np.flatnonzero(starts[1:] - stops[:-1] > max(chunk, _VALUES_PER_GAP)) + 1
+        return [slice(int(run[0]), int(run[-1]) + 1) for run in np.split(lines, cuts)]
+
+    def read(self, runs: Sequence[slice]) -> Any:
+        """The runs as one block."""
+        if self.format == "dense":
+            return _joined(self._parts[0], runs)
+        stored = [slice(int(self.indptr[run.start]), int(self.indptr[run.stop])) for run in runs]
+        data, indices = (_joined(part, stored) for part in self._parts)
+        if indices.dtype not in (np.int32, np.int64):
+            indices = indices.astype(np.int32 if indices.itemsize < 4 else np.int64)
+        # The kernels check no bounds. Read as unsigned, a negative index is too large as well.
+        self._check(not len(indices) or indices.view(f"u{indices.itemsize}").max() < self.width)
+        sizes = np.concatenate([[0], *(np.diff(self.indptr[run.start : run.stop + 1]) for run in runs)])
+        # Assigning the parts spares the constructor's pass over 64-bit indices, and its copy of them.
+        length = len(sizes) - 1
+        block = sp.csr_matrix((length, self.width)) if self.format == "csr" else sp.csc_matrix((self.width, length))
+        block.data, block.indices = data.astype(self._dtype, copy=False), indices
+        block.indptr = np.cumsum(sizes, dtype=indices.dtype)
+        return block
+
+    def _check(self, sound: object) -> None:
+        if not sound:
+            raise ValueError(
+                f"The sparse matrix {self.element.name!r} is damaged: its indices do not fit its shape {self.shape}. "
+                "Copy or write the file again."
+            )
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a matrix is, in a form that can be sent to another process, as an open HDF5 file cannot."""
+
+    file: Path | None
+    element: Any
+    """Its name in `file`, or else the zarr array or group itself."""
+    format: str
+    shape: tuple[int, int]
+
+    def read(self, span: slice) -> Any:
+        with ExitStack() as stack:
+            element = stack.enter_context(h5py.File(self.file))[self.element] if self.file else self.element
+            lines = Lines(element, self.format, self.shape, span)
+            return lines.read([span if self.format == "dense" else slice(0, span.stop - span.start)])
+
+
+def _joined(array: Any, runs: Sequence[slice]) -> np.ndarray:
+    return array[runs[0]] if len(runs) == 1 else np.concatenate([array[run] for run in runs])
