@@ -1,8 +1,9 @@
-"""Time and peak memory of `condo-sc correct` on large files, and the speed-up from a second dask worker.
+"""Time and peak memory of `condo-sc correct` on a small table and on large files, and the gain from a second worker.
 
     python benchmarks/large_data.py FOLDER [--only CASE ...]
 
 FOLDER needs 17 GB free. The files are simulated, and deleted after each case. Linux and macOS only.
+The cases "start", "100k" and "1M" run by default. "long" checks the result for over 2**31 stored values.
 """
 
 import argparse
@@ -11,19 +12,22 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import anndata as ad
 import h5py
+import hdf5plugin
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 import condo_sc as cs
 
 N_GENES = 20_000
 N_DISTINCT = 20_000
-FILES = {"100k": (100_000, 1000), "300k": (300_000, 1000), "1M": (1_000_000, 1000), "200k": (200_000, 1500)}
+CELLS = {"100k": 100_000, "1M": 1_000_000, "age": 100_000, "workers": 100_000}
 COMMAND = Path(sys.executable).with_name("condo-sc")
 DESIGN = ["--batch-key", "batch", "--confounder-keys", "cell_type", "--source", "v2", "--target", "v1", "--quiet"]
 # A child's peak memory starts from its parent's, so a small process in between does the measuring.
@@ -102,23 +106,76 @@ def measure_workers(path, repeats):
     return f"one worker {best[0]:.1f} s, two {best[1]:.1f} s ({best[0] / best[1]:.2f} x)"
 
 
+def measure_start(folder, repeats):
+    """A table of 24 samples and 2,000 genes, and the help, against importing anndata."""
+    adata = cs.datasets.simulate(24, 2000, n_types=2, sparse=False, truth=False)
+    with TemporaryDirectory(dir=folder) as scratch:
+        table, sheet, out = (Path(scratch) / name for name in ("table.csv", "samples.csv", "out.csv"))
+        adata.to_df().T.to_csv(table)
+        adata.obs.to_csv(sheet)
+        commands = {
+            "import anndata": [sys.executable, "-c", "import anndata"],
+            "correct": [COMMAND, "correct", table, out, "--samples", sheet, "--overwrite", *DESIGN],
+            "--help": [COMMAND, "correct", "--help"],
+        }
+        run = partial(subprocess.run, check=True, capture_output=True)
+        # The first round compiles.
+        best = np.min([[seconds(run, command)[0] for command in commands.values()] for _ in range(repeats + 1)], axis=0)
+    return ", ".join(
+        f"{name} {taken:.2f} s ({taken / best[0]:.2f} x)" for name, taken in zip(commands, best, strict=True)
+    )
+
+
+def check_long(folder):
+    """The same 16 cells again and again, which compress well and have the same result each time."""
+    part = cs.datasets.simulate(16, 4096, n_types=2, sparse=False, truth=False)
+    part.X = sp.csr_matrix(np.abs(part.X).round(1) + np.float32(0.1))
+    part = ad.concat([part] * 16, index_unique="-")
+    n_parts = 2**31 // part.X.nnz + 8
+    obs = part.obs.iloc[np.tile(np.arange(part.n_obs), n_parts)].reset_index(drop=True).rename(index="cell{}".format)
+    with TemporaryDirectory(dir=folder) as scratch:
+        path, out = Path(scratch) / "long.h5ad", Path(scratch) / "out.h5ad"
+        ad.AnnData(obs=obs, var=part.var).write_h5ad(path)
+        with h5py.File(path, "r+") as file:
+            ad.io.write_elem(file, "X", part.X, dataset_kwargs={"chunks": (part.X.nnz,), **hdf5plugin.Zstd(1)})
+            for array in (file["X/data"], file["X/indices"]):
+                _, chunk = array.id.read_direct_chunk((0,))
+                array.resize((n_parts * part.X.nnz,))
+                for i in range(1, n_parts):
+                    array.id.write_direct_chunk((i * part.X.nnz,), chunk)
+            del file["X/indptr"]
+            file["X/indptr"] = np.arange(len(obs) + 1, dtype=np.int64) * part.n_vars
+            file["X"].attrs["shape"] = len(obs), part.n_vars
+        taken, peak = seconds(correct, path, out)
+        result = ad.read_h5ad(out, backed="r")
+        expected = cs.pp.apply(part, cs.Correction.from_anndata(result), out=True)
+        assert abs(expected - part.X).max() > 0.1
+        for start in (0, len(obs) - part.n_obs):
+            np.testing.assert_allclose(result.X[start : start + part.n_obs].toarray(), expected.toarray(), rtol=1e-6)
+        size = result.file["X/indptr"][-1]
+    return f"{size:,} stored values are right at both ends; {taken:.0f} s, peak memory {peak / 1e9:.2f} GB"
+
+
+def measure(case, folder, repeats):
+    if case == "start":
+        return measure_start(folder, repeats)
+    if case == "long":
+        return check_long(folder)
+    with atlas(folder, CELLS[case], 1000) as path:
+        if case == "workers":
+            return measure_workers(path, repeats)
+        options = ["--confounder-keys", "age"] if case == "age" else []
+        return f"{path.stat().st_size / 1e9:.1f} GB, {measure_command(path, repeats, *options)}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=[*FILES, "age", "workers"], default=[*FILES, "age", "workers"])
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=["start", *CELLS, "long"], default=["start", "100k", "1M"])
+    parser.add_argument("--repeats", type=int, default=2, help="the best is reported; the first may compile")
     args = parser.parse_args()
-    with atlas(args.folder, N_DISTINCT, 100) as path:
-        correct(path, path.with_name("compiled.h5ad"))
-        print(f"start-up: {seconds(correct, path, path.with_name('out.h5ad'))[0]:.1f} s", flush=True)
     for case in args.only:
-        n_cells, per_cell = FILES.get(case, FILES["100k"])
-        with atlas(args.folder, n_cells, per_cell) as path:
-            if case == "workers":
-                result = measure_workers(path, args.repeats)
-            else:
-                result = measure_command(path, args.repeats, *(["--confounder-keys", "age"] if case == "age" else []))
-            print(f"{case}: {n_cells:,} cells x {per_cell:,}, {path.stat().st_size / 1e9:.1f} GB: {result}", flush=True)
+        print(f"{case}: {measure(case, args.folder, args.repeats)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -40,6 +40,19 @@ jobs:
         run: condo-sc demo
       - run: pytest
 
+  floors:
+    name: The main job on the oldest dependencies
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: python scripts/floors.py > "$RUNNER_TEMP/floors.txt"
+      - run: pip install -r "$RUNNER_TEMP/floors.txt" .
+      - run: python scripts/main_job.py --lazy
+
   lint:
     runs-on: ubuntu-latest
     steps:

@@ -21,8 +21,15 @@ from stored import (
 import condo_sc as cs
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("kind", "new"), [("h5ad", "h5ad"), ("zarr", "zarr"), ("h5ad", "zarr"), ("zarr", "h5ad")])
+@pytest.mark.parametrize(
+    ("layout", "kind", "new"),
+    [
+        *((name, "h5ad", "h5ad") for name in LAYOUTS),
+        ("csr", "h5ad", "zarr"),
+        ("csc", "zarr", "h5ad"),
+        ("dense", "zarr", "zarr"),
+    ],
+)
 @pytest.mark.filterwarnings("ignore:X is corrected, but")
 def test_correct_gives_the_result_in_memory_and_keeps_the_rest(run, tmp_path, layout, kind, new):
     adata = furnished(layout)

@@ -1,5 +1,7 @@
 """The lazy readers against NumPy, and the public functions on lazy data against the same call in memory."""
 
+from contextlib import ExitStack
+
 import anndata as ad
 import dask
 import dask.array as da
@@ -9,12 +11,13 @@ import pandas as pd
 import pytest
 import scanpy as sc
 import scipy.sparse as sp
-from stored import LAYOUTS, assert_same, cells, contents, dense, save
+from dask.callbacks import Callback
+from stored import LAYOUTS, as_anndata_07, assert_same, cells, contents, dense, save
 
 import condo_sc as cs
 from condo_sc._maps.affine import Affine
 from condo_sc._maps.scale_shift import ScaleShift
-from condo_sc._matrix import disk, lazy, wrap
+from condo_sc._matrix import direct, disk, lazy, lines, wrap
 from condo_sc._matrix.operation import Assignment
 from condo_sc._matrix.tally import merge, tally
 
@@ -25,6 +28,8 @@ layouts = pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(disk, "_VALUES_PER_BLOCK", 900)
+    monkeypatch.setattr(direct, "_FEWEST_VALUES", 1)
+    monkeypatch.setattr(lines, "_VALUES_PER_GAP", 30)
     monkeypatch.setattr(disk, "_ENTRIES_PER_SLAB", 100)
     monkeypatch.setattr(lazy, "_VALUES_PER_DENSE_BLOCK", 4000)
 
@@ -35,12 +40,14 @@ def chunked(values, chunks):
 
 @pytest.fixture(params=["disk", (7, -1), (-1, 4), (60, 9), (-1, -1), ((0, 150, 0, 50), -1)], ids=str)
 def reader(request, tmp_path):
-    with h5py.File(tmp_path / "matrix.h5", "w") as file:
+    with ExitStack() as stack:
 
         def read(values):
             if request.param != "disk":
                 return wrap(chunked(values, request.param), 2)
-            ad.io.write_elem(file, "X", values)
+            with h5py.File(tmp_path / "matrix.h5", "w") as file:
+                ad.io.write_elem(file, "X", values)
+            file = stack.enter_context(h5py.File(tmp_path / "matrix.h5"))
             return wrap(ad.io.sparse_dataset(file["X"]) if sp.issparse(values) else file["X"], 2)
 
         yield read
@@ -100,7 +107,7 @@ def test_maps_match_their_formulas(reader, layout):
     linear, mixed = Affine(rng.normal(size=(3, 3, 3)), rng.normal(size=(3, 3)), columns, False), values.copy()
     mixed[:, columns] = np.einsum("nij,nj->ni", linear.matrix[sources], values[:, columns]) + linear.shift[sources]
     moving, keeping = (
-        ScaleShift(*table.T[:2].swapaxes(1, 2), *np.zeros((3, 3, 23)), keep, True) for keep in (False, True)
+        ScaleShift(*table.T[:2].swapaxes(1, 2), *np.zeros((3, 3, 23), np.int8), keep, True) for keep in (False, True)
     )
     cases = [(moving, mapped), (keeping, mapped * (values != 0)), (linear, mixed)]
     for operation, expected in cases:
@@ -190,6 +197,49 @@ def test_backed_data_get_a_lazy_layer_and_their_file_stays(tmp_path, layout, mod
     backed.file.close()
     assert_same(ad.read_h5ad(tmp_path / "new.h5ad").layers["fixed"], expected)
     assert contents(path) == before
+
+
+@pytest.mark.filterwarnings("ignore::anndata.OldFormatWarning")
+def test_backed_dense_data_from_anndata_07(tmp_path):
+    adata = cells("dense")
+    backed = ad.read_h5ad(as_anndata_07(save(adata, tmp_path / "cells.h5ad")), backed="r")
+    cs.pp.correct(backed, *DESIGN, key_added="fixed")
+    assert_same(backed.layers["fixed"], cs.pp.correct(adata, *DESIGN, out=True))
+
+
+def test_backed_csc_data_with_attributes_of_a_fixed_length(tmp_path):
+    adata = cells("csc")
+    with h5py.File(save(adata, tmp_path / "cells.h5ad"), "r+") as file:
+        file["X"].attrs["encoding-type"] = np.bytes_("csc_matrix")
+    backed = ad.read_h5ad(tmp_path / "cells.h5ad", backed="r")
+    assert_same(cs.pp.correct(backed, *DESIGN, out=True), cs.pp.correct(adata, *DESIGN, out=True))
+
+
+def test_backed_data_without_x(tmp_path):
+    adata = cells()
+    bare = ad.AnnData(obs=adata.obs, var=adata.var, layers={"log": adata.X})
+    backed = ad.read_h5ad(save(bare, tmp_path / "cells.h5ad"), backed="r")
+    with pytest.raises(KeyError, match="Its layers are 'log'"):
+        cs.pp.fit(backed, *DESIGN)
+    cs.pp.correct(backed, *DESIGN, layer="log", key_added="fixed")
+    assert_same(backed.layers["fixed"], cs.pp.correct(adata, *DESIGN, out=True))
+
+
+def test_genes_and_cells_are_recorded_by_name_when_read_lazy_numbers_them(tmp_path):
+    adata = cells()
+    numbered = ad.experimental.read_lazy(save(adata, tmp_path / "cells.h5ad"), load_annotation_index=False)
+    for data in (adata, numbered):
+        cs.pp.correct(data, *DESIGN, genes=["gene3", "gene7"])
+    pd.testing.assert_frame_equal(cs.get.parameters(numbered), cs.get.parameters(adata), check_index_type=False)
+    assert numbered.uns["condo"]["witness"]["cells"] == adata.uns["condo"]["witness"]["cells"]
+
+
+def test_the_users_callbacks_run():
+    adata, finished = cells(), []
+    adata.X = chunked(adata.X, (100, -1))
+    with Callback(posttask=lambda key, *_: finished.append(key)):
+        cs.pp.fit(adata, *DESIGN)
+    assert len(finished) >= 6
 
 
 def test_a_backed_fit_needs_no_dask_and_a_lazy_layer_says_that_it_does(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import anndata as ad
+import dask
 import pytest
 from distributed import Client, LocalCluster
 from stored import assert_same, cells, save
@@ -14,13 +15,24 @@ from stored import assert_same, cells, save
 import condo_sc as cs
 
 DESIGN = ("batch", ["cell_type", "age"], None, "v1")
+# dask takes a worker that a loaded machine has kept waiting for a dead one.
+PATIENT = {
+    "distributed.comm.timeouts.connect": "300s",
+    "distributed.comm.timeouts.tcp": "300s",
+    "distributed.scheduler.worker-ttl": None,
+    "distributed.scheduler.allowed-failures": 10,
+}
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path_factory.mktemp("workers")}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+    with (
+        dask.config.set(PATIENT),
+        LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **options) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 

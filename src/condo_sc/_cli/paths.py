@@ -12,9 +12,15 @@ from .flags.tables import TABLE_OPTIONS
 
 _OUTPUTS = ("output", "report", "save")
 
+_WRITTEN_TABLES = (".csv", ".tsv", ".tab", ".txt", ".gct", ".xlsx")
+
 
 def is_table(path: Path) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".tab", ".txt"))
+    return path.name.lower().removesuffix(".gz").endswith((*_WRITTEN_TABLES, ".soft", ".xlsm", ".xls", ".ods"))
+
+
+def _writes_table(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(_WRITTEN_TABLES)
 
 
 def is_zarr_store(path: Path) -> bool:
@@ -70,7 +76,9 @@ def _check_output(output: Path, inputs: list[Path], overwrite: bool) -> None:
 
 def _check_formats(args: Namespace) -> None:
     name, anndata_output = repr(str(args.output)), args.output.suffix.lower() in (".h5ad", ".zarr")
-    if args.samples is None:
+    sheetless = args.command == "apply" and args.source is not None and is_table(args.input)
+    table = args.samples is not None or sheetless
+    if not table:
         if is_table(args.input):
             raise ValueError(f"{str(args.input)!r} is a table, so it needs a sample sheet. Name one with --samples.")
         if given := [flag(option) for option in TABLE_OPTIONS if getattr(args, option, None) is not None]:
@@ -78,14 +86,14 @@ def _check_formats(args: Namespace) -> None:
     elif args.input.is_dir() or args.input.suffix.lower() == ".h5ad":
         raise ValueError(f"--samples goes with a table, and {str(args.input)!r} has its own obs. Leave --samples out.")
     if args.writes == "table":
-        if not is_table(args.output):
-            raise ValueError(f"Cannot write a table to {name}. End the name in .csv or .tsv.")
+        if not _writes_table(args.output):
+            raise ValueError(f"Cannot write a table to {name}. End the name in .csv, .tsv or .xlsx.")
     elif args.writes != "data":
         if anndata_output or is_table(args.output):
             raise ValueError(
                 f"'condo-sc {args.command}' saves a {args.writes}, not data, so {name} would mislead. Use a name such "
                 f"as '{args.writes}.npz'."
             )
-    elif not anndata_output and not (args.samples and is_table(args.output)):
-        endings = ".csv, .tsv, .tab or .txt (with .gz to compress), or in " if args.samples else ""
+    elif not anndata_output and not (table and _writes_table(args.output)):
+        endings = ".csv, .tsv, .tab, .txt or .gct (with .gz to compress), or in .xlsx, " if table else ""
         raise ValueError(f"Cannot write this input to {name}. End the name in {endings}.h5ad or .zarr.")

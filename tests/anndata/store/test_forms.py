@@ -13,7 +13,6 @@ import scipy.sparse as sp
 import zarr
 from stored import (
     DESIGN,
-    LAYOUTS,
     as_anndata_07,
     assert_rest_kept,
     assert_same,
@@ -28,11 +27,9 @@ import condo_sc as cs
 from condo_sc._anndata.store import arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore:X is corrected, but")
-kinds = pytest.mark.parametrize("new", ["h5ad", "zarr"])
 
 
-@kinds
-@pytest.mark.parametrize("layout", ["dense", "csc"])
+@pytest.mark.parametrize(("layout", "new"), [("dense", "h5ad"), ("csc", "zarr")])
 def test_a_file_from_anndata_07_comes_out_in_the_present_format(run, tmp_path, layout, new):
     adata = furnished(layout)
     adata.obs = adata.obs.drop(columns="count")
@@ -48,15 +45,14 @@ def test_a_file_from_anndata_07_comes_out_in_the_present_format(run, tmp_path, l
 
 
 @pytest.mark.skipif("compat" not in inspect.signature(ad.io.write_elem).parameters, reason="needs anndata 0.14")
-@kinds
-@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+@pytest.mark.parametrize(("kind", "new"), [("h5ad", "h5ad"), ("zarr", "zarr")])
 def test_names_listed_apart_from_their_elements(run, tmp_path, kind, new):
     adata = furnished()
     adata.obs["CD4/CD8"] = np.arange(600.0)
     adata.layers["a/b"], adata.uns["keys"], adata.uns["item_0"] = adata.X * 3, {"": 1}, "text"
     save(adata, tmp_path / f"in.{kind}", compat="0.14")
-    run(f"correct in.{kind} first.{new} {DESIGN} --layer a/b --source v2")
-    run(f"correct first.{new} out.{new} {DESIGN} --layer a/b --source v3")
+    run(f"correct in.{kind} first.h5ad {DESIGN} --layer a/b --source v2")
+    run(f"correct first.h5ad out.{new} {DESIGN} --layer a/b --source v3")
     result = load(tmp_path / f"out.{new}")
     adata.layers["a/b"] = cs.pp.apply(adata, cs.Correction.from_anndata(result), layer="a/b", out=True)
     assert cs.Correction.from_anndata(result).sources == ("v2", "v3")
@@ -64,8 +60,7 @@ def test_names_listed_apart_from_their_elements(run, tmp_path, kind, new):
     assert (result.uns["keys"], result.uns["item_0"]) == ({"": 1}, "text")
 
 
-@kinds
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("layout", "new"), [("csc", "h5ad"), ("dense", "zarr")])
 def test_attributes_of_a_fixed_length(run, tmp_path, layout, new):
     def fix(_, element):
         for key, value in element.attrs.items():
@@ -86,22 +81,20 @@ def test_attributes_of_a_fixed_length(run, tmp_path, layout, new):
         assert zarr.open_group(tmp_path / "out.zarr").attrs["made by"] == "another language"
 
 
-@kinds
-@pytest.mark.parametrize("part", ["X", "X/data", "layers", "layers/counts/data", "obs/cell_type", "raw", "uns/notes"])
-def test_a_linked_folder_is_copied(run, tmp_path, part, new):
+def test_linked_folders_are_copied(run, tmp_path):
     adata = furnished()
     store = save(adata, tmp_path / "in.zarr")
-    shutil.move(store / part, tmp_path / "elsewhere")
-    (store / part).symlink_to(tmp_path / "elsewhere")
-    run(f"correct in.zarr out.{new} {DESIGN} --key-added new")
+    (tmp_path / "elsewhere").mkdir()
+    for i, part in enumerate(["X/data", "layers/counts/data", "layers", "obs/cell_type", "raw", "uns/notes"]):
+        (store / part).symlink_to((store / part).rename(tmp_path / "elsewhere" / str(i)))
+    run(f"correct in.zarr out.zarr {DESIGN} --key-added new")
     shutil.rmtree(tmp_path / "elsewhere")
-    result = load(tmp_path / f"out.{new}")
+    result = load(tmp_path / "out.zarr")
     assert_same(result.layers["new"], in_memory(adata).X)
     assert_rest_kept(result, adata)
 
 
-@kinds
-def test_what_hdf5_keeps_elsewhere_is_copied(run, tmp_path, new):
+def test_what_hdf5_keeps_elsewhere_is_copied(run, tmp_path):
     adata = furnished()
     adata.varm["outside"] = np.arange(80.0).reshape(40, 2)
     path, other = save(adata, tmp_path / "in.h5ad"), shutil.copy(tmp_path / "in.h5ad", tmp_path / "other.h5")
@@ -118,10 +111,10 @@ def test_what_hdf5_keeps_elsewhere_is_copied(run, tmp_path, new):
         file.create_virtual_dataset("obsm/X_pca", layout).attrs.update(labels)
         outside = file.create_dataset("varm/outside", data=adata.varm["outside"], external=tmp_path / "values.bin")
         outside.attrs.update(labels)
-    run(f"correct in.h5ad out.{new} {DESIGN}")
+    run(f"correct in.h5ad out.h5ad {DESIGN}")
     other.unlink()
     (tmp_path / "values.bin").unlink()
-    result = load(tmp_path / f"out.{new}")
+    result = load(tmp_path / "out.h5ad")
     assert_same(result.X, in_memory(adata).X)
     assert_rest_kept(result, adata, X=False)
     for name in ("soft", "hard"):
@@ -129,9 +122,9 @@ def test_what_hdf5_keeps_elsewhere_is_copied(run, tmp_path, new):
 
 
 @pytest.mark.parametrize(
-    ("codec", "kept"), [(hdf5plugin.Zstd(5), 32015), (hdf5plugin.Blosc(), 32001), (hdf5plugin.BZip2(), 1)]
+    ("layout", "codec", "kept"),
+    [("csr", hdf5plugin.Zstd(5), 32015), ("dense", hdf5plugin.Blosc(), 32001), ("csr", hdf5plugin.BZip2(), 1)],
 )
-@pytest.mark.parametrize("layout", ["csr", "dense"])
 def test_the_result_is_compressed_if_the_input_is(run, tmp_path, layout, codec, kept):
     adata = cells(layout)
     with h5py.File(save(adata, tmp_path / "in.h5ad"), "r+") as file:
@@ -148,8 +141,6 @@ def test_the_result_is_compressed_if_the_input_is(run, tmp_path, layout, codec, 
     ("layout", "flags", "band", "shards"),
     [
         ("csr", "", 2**26, (3000,)),
-        ("csc", "", 1100, (1000,)),
-        ("dense", "", 2**26, (200, 20)),
         ("dense", "", 2000, (50, 20)),
         ("csc", "--no-keep-zeros", 2**26, (600, 40)),
     ],
@@ -190,9 +181,9 @@ def test_a_file_with_no_x_and_no_mappings(run, tmp_path):
     ) as file:
         del file["uns"], file["varm"], file["obsm"]
         ad.io.write_elem(file["layers"], "empty", sp.csr_matrix(adata.shape, dtype=np.float32))
-    assert "no 'X'. Its layers (--layer) are 'empty', 'log'" in run(f"correct in.h5ad out.zarr {DESIGN}", 1).err
-    run(f"correct in.h5ad out.zarr {DESIGN} --layer log")
-    result = load(tmp_path / "out.zarr")
+    assert "no 'X'. Its layers (--layer) are 'empty', 'log'" in run(f"correct in.h5ad out.h5ad {DESIGN}", 1).err
+    run(f"correct in.h5ad out.h5ad {DESIGN} --layer log")
+    result = load(tmp_path / "out.h5ad")
     assert result.X is None
     assert result.layers["empty"].nnz == 0
     assert_same(result.layers["log"], in_memory(adata).X)

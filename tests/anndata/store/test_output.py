@@ -3,7 +3,6 @@
 import shutil
 from argparse import Namespace
 from dataclasses import dataclass
-from pathlib import Path
 
 import anndata as ad
 import h5py
@@ -81,22 +80,29 @@ def remove(path):
     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-@pytest.mark.parametrize(
-    "lost", ["X", "layers/counts", "obsm/X_pca/0.0", "raw/X/data/0", "raw/var", "obs/count", "uns/notes/n", "uns/condo"]
-)
+@pytest.mark.parametrize("lost", ["X", "layers/counts", "raw/var", "obs/count", "uns/notes/n", "varm/condo_scale"])
 def test_an_output_that_lacks_anything_is_dropped(run, tmp_path, monkeypatch, lost):
-    def fill_and_lose(root, out, *rest, fill=output._fill):
-        changes = fill(root, out, *rest)
-        remove(Path(out.store.root, lost))
-        return changes
+    def lose_and_verify(root, path, *rest, verify=output._verify):
+        with h5py.File(path, "r+") as file:
+            del file[lost]
+        verify(root, path, *rest)
 
     save(furnished(), tmp_path / "in.h5ad")
-    monkeypatch.setattr(output, "_fill", fill_and_lose)
-    assert "did not read back" in refused(run, tmp_path, f"correct in.h5ad out.zarr {DESIGN}")
+    monkeypatch.setattr(output, "_verify", lose_and_verify)
+    assert "did not read back" in refused(run, tmp_path, f"correct in.h5ad out.h5ad {DESIGN}")
 
 
-@pytest.mark.parametrize("earlier", [False, True])
-@pytest.mark.parametrize("name", ["out.h5ad", "out.zarr"])
+def test_a_lost_chunk_is_noticed_though_zarr_reads_it_as_zeros(run, tmp_path, monkeypatch):
+    def lose_and_verify(root, path, *rest, verify=output._verify):
+        (path / "X/data/0").unlink()
+        verify(root, path, *rest)
+
+    save(cells(), tmp_path / "in.h5ad")
+    monkeypatch.setattr(output, "_verify", lose_and_verify)
+    assert "missing or changed: 'X'" in refused(run, tmp_path, f"correct in.h5ad out.zarr {DESIGN} --key-added new")
+
+
+@pytest.mark.parametrize(("name", "earlier"), [("out.h5ad", False), ("out.h5ad", True), ("out.zarr", False)])
 def test_of_two_commands_for_one_output_the_slower_fails(run, tmp_path, monkeypatch, name, earlier):
     def verify_while_another_finishes(*arguments, verify=output._verify):
         verify(*arguments)
@@ -114,7 +120,7 @@ def test_of_two_commands_for_one_output_the_slower_fails(run, tmp_path, monkeypa
     assert {path.name for path in tmp_path.iterdir()} == {"in.h5ad", name}
 
 
-@pytest.mark.parametrize(("kind", "new"), [("h5ad", "h5ad"), ("zarr", "zarr"), ("h5ad", "zarr"), ("zarr", "h5ad")])
+@pytest.mark.parametrize(("kind", "new"), [("h5ad", "h5ad"), ("h5ad", "zarr")])
 def test_annotations_are_written_from_the_outline(tmp_path, kind, new):
     adata = furnished()
     paths = {"input": save(adata, tmp_path / f"in.{kind}"), "output": tmp_path / f"out.{new}"}

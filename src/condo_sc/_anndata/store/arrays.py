@@ -21,7 +21,7 @@ class Growing:
     """A new array that is filled in order along one axis. One of one dimension may end at another length."""
 
     def __init__(self, group: Element, key: str, shape: tuple[int, ...], dtype: Any, like: Element, axis: int = 0):
-        self.axis, self._written, self._plain = axis, 0, False
+        self.axis, self._written = axis, 0
         self._waiting: list[np.ndarray] = []
         if isinstance(group, zarr.Group):
             codecs: Any = like.compressors if isinstance(like, zarr.Array) else "auto"
@@ -32,7 +32,6 @@ class Growing:
             self._step = (shards or chunks)[axis]
             return
         options = _filters(like) if all(shape) else {}
-        self._plain = len(shape) == 1 and not options
         if options or len(shape) == 1:
             options["chunks"] = _grid(shape, axis, None)[0]
         self._step = options["chunks"][axis] if len(shape) > 1 and options else 1
@@ -59,17 +58,7 @@ class Growing:
         self._waiting = [rest.copy()] if rest.size else []
         if self._written > self.array.shape[self.axis]:
             self.array.resize((self._written,))
-        if not self._plain:
-            self.array[(slice(None),) * self.axis + (slice(start, self._written),)] = ready
-            return
-        # Handing HDF5 whole chunks spares it from copying each.
-        size, ready = self.array.chunks[0], np.ascontiguousarray(ready, self.array.dtype)
-        for piece in np.split(ready, range(-start % size, length, size)):
-            if len(piece) == size:
-                self.array.id.write_direct_chunk((start,), piece)
-            elif len(piece):
-                self.array[start : start + len(piece)] = piece
-            start += len(piece)
+        self.array[(slice(None),) * self.axis + (slice(start, self._written),)] = ready
 
 
 def _grid(shape: tuple[int, ...], axis: int, like: Element) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
