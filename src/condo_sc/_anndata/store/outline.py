@@ -6,7 +6,7 @@ from anndata.io import read_elem
 from ..._correction.records import records, varm_keys
 from ..._utils.messages import listing
 from ..slots import Slot
-from .elements import Element, any_format, check_known, is_known, is_matrix, kind, members, on_disk
+from .elements import Element, any_format, check_known, children, is_known, is_matrix, kind, members, on_disk
 
 
 @any_format()
@@ -15,8 +15,9 @@ def outline(root: Element, slot: Slot) -> AnnData:
 
     Other entries of ``uns`` are None, to show that their names are taken. `slot` is a matrix that must be there.
     """
-    for key in ("obs", "var"):
-        check_known(root[key])
+    for frame in (root["obs"], root["var"]):
+        for element in (frame, *children(frame).values()):
+            check_known(element)
     adata = AnnData(obs=read_elem(root["obs"]), var=read_elem(root["var"]))
     read_records(root, adata)
     layers, embeddings = members(root.get("layers")), members(root.get("obsm"))
