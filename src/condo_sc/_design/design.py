@@ -1,6 +1,6 @@
 """The design: which cells teach the correction, where they are compared, and how each batch reaches the target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -61,6 +61,28 @@ class Design:
             pool += self.cover[waiting[joins]].sum(axis=0)
             waiting = waiting[~joins]
         return rounds
+
+    @cached_property
+    def coverage(self) -> np.ndarray:
+        """(batches,) the share of all cells that find several of their own kind in each."""
+        return (self.cover / (self.cover + 2)) @ self.sizes.sum(axis=0) / self.sizes.sum()
+
+    def first_of(self, tied: np.ndarray) -> int:
+        """One of some equally good batches. The cells' names choose, since the batches' names and order must not."""
+        if len(tied) == 1:
+            return int(tied[0])
+        return int(min(tied, key=lambda batch: self.confounders.index[self.cell_batch == batch].min()))
+
+    def reordered(self, order: np.ndarray) -> "Design":
+        """The design whose batch i is batch ``order[i]`` of this one."""
+        return replace(
+            self,
+            batches=tuple(self.batches[batch] for batch in order),
+            cell_batch=np.append(np.argsort(order), -1)[self.cell_batch],
+            sizes=self.sizes[order],
+            cover=self.cover[order],
+            support=self.support[order],
+        )
 
     def others(self, batch: int) -> np.ndarray:
         """The batches to compare this one with: all others, except those that reach the target only through it."""
@@ -123,11 +145,8 @@ def build_design(
 
 def _best_covering(design: Design, n_candidates: int) -> int:
     """The candidate in which most cells find several of their own kind."""
-    cover = design.cover[:n_candidates]
-    score = (cover / (cover + 2)) @ design.sizes.sum(axis=0)
-    tied = np.flatnonzero(score >= score.max() * (1 - 1e-12))
-    # The cells' names settle a tie, since the batches' names and order must not.
-    return int(min(tied, key=lambda batch: design.confounders.index[design.cell_batch == batch].min()))
+    score = design.coverage[:n_candidates]
+    return design.first_of(np.flatnonzero(score >= score.max() * (1 - 1e-12)))
 
 
 def _lay_out(

@@ -5,6 +5,7 @@ import pandas as pd
 
 from .._utils.messages import listing, option, warn
 from .design import Design, describe_finest
+from .reading import check_codes
 from .strata import combine
 
 _THIN_SHARE = 0.1
@@ -15,14 +16,29 @@ _OUTLYING = 15
 
 def check_overlap(design: Design) -> None:
     """Refuse a design in which batch and biology cannot be told apart, and warn when they barely can."""
+    check_links(design)
+    warn_if_thin(design)
+
+
+def check_links(design: Design) -> None:
+    """Warn of confounders that look mistaken, and refuse a design in which a batch has no link to the others."""
     for name, values in design.strata.values.items():
         if name in design.strata.continuous:
             _check_numbers(design.confounders[name][design.cell_stratum >= 0].astype(float))
+            if design.strata.gram is None:
+                check_codes(design.confounders[name])
         elif design.strata.gram is None:
             _check_labels(values)
+    require_links(design)
+
+
+def require_links(design: Design) -> None:
     linked = np.concatenate([[0], *design.rounds])
     if len(linked) < len(design.batches):
         raise ValueError(_explain_gap(design, np.setdiff1d(np.arange(len(design.batches)), linked), linked))
+
+
+def warn_if_thin(design: Design) -> None:
     pool, thin = design.cover[0].copy(), []
     for batches in design.rounds:
         for batch in batches:
@@ -90,6 +106,11 @@ def _explain_gap(design: Design, unlinked: np.ndarray, linked: np.ndarray) -> st
     )
     if len(design.batches) > 2:
         advice += f" To correct the rest alone, name them in {option('source')}."
+    if nesting := [name for name in contrasts if name not in design.strata.continuous]:
+        advice += (
+            f" If the batches are nested in {nesting[0]!r}, as patients are in a condition, correct inside each of its "
+            f"levels with {option('within', nesting[0])}."
+        )
     if design.strata.level.max() + 1 > max(design.sizes.sum() / 2, 50):
         advice = describe_finest(design.strata, design.sizes.sum())
     return f"{who} share no {what}, so batch and biology cannot be told apart. {advice}"

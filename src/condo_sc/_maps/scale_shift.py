@@ -28,14 +28,15 @@ class ScaleShift(Map):
     def identity(cls, n_sources: int, n_genes: int, keep_zeros: bool, nonnegative: bool) -> "ScaleShift":
         shape = (n_sources, n_genes)
         status = np.full(shape, Status.SKIPPED, np.int8)
-        return cls(np.ones(shape), np.zeros(shape), np.zeros(shape), np.zeros(shape), status, keep_zeros, nonnegative)
+        unknown = np.full(shape, np.nan)
+        return cls(np.ones(shape), np.zeros(shape), unknown, np.zeros(shape), status, keep_zeros, nonnegative)
 
     @property
     def version(self) -> int:
         return 1
 
     def parameters(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self, name) for name in self.GENE_ARRAYS}
+        return {name: getattr(self, name) for name in ScaleShift.GENE_ARRAYS}
 
     def reindex(self, genes: np.ndarray) -> "ScaleShift":
         result = ScaleShift.identity(len(self.scale), len(genes), self.keep_zeros, self.nonnegative)
@@ -49,6 +50,9 @@ class ScaleShift(Map):
     @property
     def fitted_genes(self) -> np.ndarray:
         return np.flatnonzero((self.status != Status.SKIPPED).any(axis=0))
+
+    def changes(self, cells: Assignment) -> np.ndarray:
+        return np.append((self.status <= Status.SHIFT_ONLY).any(axis=1), False)[cells.source]
 
     def is_sound(self, n_sources: int, n_genes: int) -> bool:
         fits = all(part.shape == (n_sources, n_genes) for part in self.parameters().values())
@@ -67,7 +71,8 @@ class ScaleShift(Map):
 
     def then(self, other: Map, own: np.ndarray, theirs: np.ndarray) -> "ScaleShift | None":
         settings = self.keep_zeros, self.nonnegative
-        if not isinstance(other, ScaleShift) or (other.keep_zeros, other.nonnegative) != settings:
+        plain = type(self) is type(other) is ScaleShift
+        if not (plain and isinstance(other, ScaleShift)) or (other.keep_zeros, other.nonnegative) != settings:
             return None
         n_sources = max(own.max(), theirs.max()) + 1
         early, late = (ScaleShift.identity(n_sources, self.scale.shape[1], *settings) for _ in range(2))
@@ -81,7 +86,7 @@ class ScaleShift(Map):
             late,
             scale=late.scale * early.scale,
             shift=late.scale * early.shift + late.shift,
-            scale_se=np.where(twice, np.nan, early.scale_se + late.scale_se),
+            scale_se=np.where(twice, np.nan, np.where(early.status == Status.CORRECTED, early.scale_se, late.scale_se)),
             shift_se=np.where(twice, np.nan, early.shift_se + late.shift_se),
             status=np.minimum(early.status, late.status),
         )

@@ -1,0 +1,104 @@
+"""What the checks know of the values: each batch's totals and a few cells, all from the fit's one pass."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from ..._design.design import Design
+from ..._matrix import Matrix
+from ..._matrix.floor import Lowered
+from ..._matrix.moments import Moments
+from ..._matrix.sampling import Sampling
+from ..._summary.summary import Summary, summarise
+
+_SAMPLED_VALUES = 2**19
+_FEWEST_SAMPLED, _MOST_SAMPLED = 24, 256
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Arrays are (batches, genes), of the cells in the fit, unless they say otherwise."""
+
+    design: Design
+    matrix: Matrix
+    columns: np.ndarray
+    summaries: list[Summary]
+    cells: np.ndarray
+    """(sampled,) some cells of the fit, ascending."""
+    values: np.ndarray
+    """(sampled, genes) their values."""
+
+    @classmethod
+    def read(cls, matrix: Matrix, design: Design, columns: np.ndarray) -> "Evidence":
+        n_cells = int(np.clip(_SAMPLED_VALUES // len(columns), _FEWEST_SAMPLED, _MOST_SAMPLED))
+        cells = spread_over_batches(np.where(design.cell_stratum >= 0, design.cell_batch, -1), n_cells)
+        sampling = Sampling(matrix, cells)
+        summaries = summarise(cast(Matrix, sampling), design, columns)
+        return cls(design, matrix, columns, summaries, cells, sampling.values)
+
+    def led_by(self, target: int, labels: tuple[str, ...]) -> "Evidence":
+        """The same with another target, and the sources in the order of `labels`."""
+        batches = self.design.batches
+        order = np.array(sorted(range(len(batches)), key=lambda b: (b != target, labels.index(batches[b]))))
+        design, matrix = self.design.reordered(order), self.matrix
+        if isinstance(matrix, Lowered):
+            matrix = replace(matrix, batch=design.cell_batch, floor=matrix.floor[order])
+        return replace(self, design=design, matrix=matrix, summaries=[self.summaries[batch] for batch in order])
+
+    @cached_property
+    def totals(self) -> Moments:
+        table = Moments.empty(len(self.summaries), len(self.columns))
+        for batch, one in enumerate(self.summaries):
+            table.absorb(one.moments, np.full(len(one.sizes), batch))
+        return table
+
+    @cached_property
+    def n_values(self) -> np.ndarray:
+        """The number of values that are not NaN."""
+        return self.design.sizes.sum(axis=1)[:, None] - self.totals.missing
+
+    @cached_property
+    def rate(self) -> np.ndarray:
+        """The share of those that are not zero."""
+        return self.totals.nonzero / np.maximum(self.n_values, 1)
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        """Zeros included."""
+        return self.rate * self.totals.mean
+
+    @cached_property
+    def variance(self) -> np.ndarray:
+        """Zeros included, and without a correction for the degrees of freedom."""
+        return self.totals.m2 / np.maximum(self.n_values, 1) + self.mean * (self.totals.mean - self.mean)
+
+    @cached_property
+    def zero_share(self) -> float:
+        return float(1 - self.totals.nonzero.sum() / max(self.n_values.sum(), 1))
+
+    @property
+    def negative(self) -> bool:
+        """Whether any value in the pass was."""
+        return self.summaries[0].moments.negative
+
+    def by_level(self, batch: int, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray, Moments]:
+        """A batch's combinations of categories, and its (levels, genes) numbers of values and moments at them."""
+        design, one = self.design, self.summaries[batch]
+        levels, position = np.unique(design.strata.level[design.sizes[batch] > 0], return_inverse=True)
+        table = Moments.empty(len(levels), len(genes))
+        table.absorb(one.moments.take(genes), position)
+        return levels, np.bincount(position, one.sizes)[:, None] - table.missing, table
+
+
+def spread_over_batches(batch: np.ndarray, n_cells: int) -> np.ndarray:
+    """Up to `n_cells` ascending cells: as many of each batch as of any other, evenly spaced, and none of batch -1."""
+    sizes = np.bincount(batch + 1)
+    order, starts = np.argsort(batch.astype(np.min_scalar_type(-len(sizes))), kind="stable"), np.cumsum(sizes)
+    counts = np.minimum(sizes[1:], n_cells)
+    # Batches take turns, so what a small one cannot supply comes from the others.
+    turns = np.arange(n_cells)[:, None] < counts
+    counts = np.bincount(np.nonzero(turns)[1][:n_cells], minlength=len(counts))
+    parts = [start + np.arange(n) * size // max(n, 1) for start, size, n in zip(starts, sizes[1:], counts, strict=False)]
+    return np.sort(order[np.concatenate([np.empty(0, int), *parts])])

@@ -1,0 +1,116 @@
+"""Maps of data whose undetected values sit at a floor other than zero, as after a pseudocount or scaling.
+
+The floor takes the place of zero: `keep_zeros` keeps values at the floor, and `nonnegative` lets none fall below it.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._matrix.floor import lower, restore
+from .._matrix.memory import InMemory
+from .._matrix.operation import Assignment, Form
+from .base import Map
+from .scale_shift import ScaleShift
+
+_VALUES_PER_TASK = 2**19
+
+
+@dataclass(frozen=True)
+class AboveFloor(Map):
+    """``inner(x - floor) + new_floor``; both are (sources, genes), and the new floor is the target's."""
+
+    inner: Map
+    floor: np.ndarray
+    new_floor: np.ndarray
+    tolerance: float
+    """A value this near to the floor is at it."""
+
+    def is_sound(self, n_sources: int, n_genes: int) -> bool:
+        floors = self.floor, self.new_floor
+        fits = all(part.shape == (n_sources, n_genes) and np.isfinite(part).all() for part in floors)
+        return fits and self.inner.is_sound(n_sources, n_genes)
+
+    def reindex(self, genes: np.ndarray) -> "AboveFloor":
+        floor, new_floor = (np.where(genes >= 0, part.take(genes, axis=1), 0) for part in (self.floor, self.new_floor))
+        return AboveFloor(self.inner.reindex(genes), floor, new_floor, self.tolerance)
+
+    @property
+    def fitted_genes(self) -> np.ndarray:
+        return self.inner.fitted_genes
+
+    @property
+    def needed_genes(self) -> np.ndarray:
+        return self.inner.needed_genes
+
+    def changes(self, cells: Assignment) -> np.ndarray:
+        return self.inner.changes(cells)
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        return self._in_given_units(self.inner.parameters(), slice(None))
+
+    def by_state(self) -> dict[str, np.ndarray]:
+        states = self.inner.by_state()
+        return self._in_given_units(states, states["source"]) if states else {}
+
+    def _in_given_units(self, arrays: dict[str, np.ndarray], sources: slice | np.ndarray) -> dict[str, np.ndarray]:
+        shift = arrays["shift"] + self.new_floor[sources] - arrays.get("scale", 1) * self.floor[sources]
+        return arrays | {"shift": shift}
+
+    def result(self, given: Form) -> Form:
+        return given._replace(sparse=False)
+
+    def apply(self, block: InMemory, cells: Assignment) -> np.ndarray:
+        def write(values: np.ndarray, span: slice, out: np.ndarray) -> bool:
+            sources = cells.source[span]
+            lowered = lower(values, sources, self.floor, self.tolerance)
+            mapped = self.inner.apply(InMemory(lowered), cells[span])
+            return restore(values, lowered, mapped, sources, self.floor, self.new_floor, out)
+
+        return block.rewrite_dense(write, _VALUES_PER_TASK)
+
+    def simplified(self) -> Map:
+        """The same map as a scale and a shift of the values as they were given, if it is one."""
+        if type(self.inner) is not ScaleShift:
+            return self
+        settings = self.inner.keep_zeros, self.inner.nonnegative
+        return ScaleShiftAboveFloor(*self.parameters().values(), *settings, self.floor, self.new_floor, self.tolerance)
+
+
+@dataclass(frozen=True)
+class ScaleShiftAboveFloor(ScaleShift):
+    """``scale * x + shift``, so its record has the usual arrays, and those of :class:`AboveFloor` besides."""
+
+    floor: np.ndarray
+    new_floor: np.ndarray
+    tolerance: float
+    GENE_ARRAYS = (*ScaleShift.GENE_ARRAYS, "floor", "new_floor")
+
+    @property
+    def version(self) -> int:
+        return 2
+
+    @cached_property
+    def _parts(self) -> AboveFloor:
+        shift = self.shift - (self.new_floor - self.scale * self.floor)
+        arrays = self.parameters() | {"shift": shift}
+        inner = ScaleShift(**arrays, keep_zeros=self.keep_zeros, nonnegative=self.nonnegative)
+        return AboveFloor(inner, self.floor, self.new_floor, self.tolerance)
+
+    def is_sound(self, n_sources: int, n_genes: int) -> bool:
+        return self.floor.shape == self.new_floor.shape == self.scale.shape and self._parts.is_sound(n_sources, n_genes)
+
+    def reindex(self, genes: np.ndarray) -> "ScaleShiftAboveFloor":
+        result = self._parts.reindex(genes).simplified()
+        assert isinstance(result, ScaleShiftAboveFloor)
+        return result
+
+    def result(self, given: Form) -> Form:
+        return self._parts.result(given)
+
+    def apply(self, block: InMemory, cells: Assignment) -> np.ndarray:
+        return self._parts.apply(block, cells)
+
+    def inverse(self) -> "ScaleShiftAboveFloor":
+        return replace(super().inverse(), floor=self.new_floor, new_floor=self.floor)  # type: ignore[call-arg,return-value]

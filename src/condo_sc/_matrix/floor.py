@@ -1,0 +1,115 @@
+"""Matrices whose undetected values sit at a floor other than zero, read as if that floor were zero."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import Matrix
+from .memory import InMemory
+from .moments import Moments
+from .operation import Assignment, Form, Operation
+from .threads import kernel, spans
+
+_VALUES_PER_BLOCK = 2**21
+# Each read of a lazy matrix computes whole chunks, so it is read in few pieces.
+_VALUES_PER_LAZY_BLOCK = 2**25
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A matrix less each batch's floor. Values within `tolerance` of it become exactly zero."""
+
+    matrix: Matrix
+    batch: np.ndarray
+    """(cells,) -1 for a cell that is read as it is."""
+    floor: np.ndarray
+    """(batches, genes)."""
+    tolerance: float
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    @property
+    def lazy(self) -> bool:
+        return self.matrix.lazy
+
+    @property
+    def form(self) -> Form:
+        return self.matrix.form._replace(sparse=False)
+
+    def rows(self, index: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+        floor = self.floor if columns is None else self.floor.take(columns, axis=1)
+        return lower(self.matrix.rows(index, columns), self.batch[index], floor, self.tolerance)
+
+    def moments(self, groups: np.ndarray, n_groups: int, columns: np.ndarray | None = None) -> Moments:
+        table = Moments.empty(n_groups, self.shape[1] if columns is None else len(columns))
+        for cells in _pieces(self.matrix, groups >= 0):
+            present, position = np.unique(groups[cells], return_inverse=True)
+            table.absorb(InMemory(self.rows(cells)).moments(position, len(present), columns), present)
+        return table
+
+    def collect(self, operation: Operation, cells: Assignment) -> np.ndarray:
+        pieces = _pieces(self.matrix, np.ones(self.shape[0], bool))
+        return np.concatenate([operation.apply(InMemory(self.rows(piece)), cells[piece]) for piece in pieces])
+
+    transform = collect
+
+
+def minima(matrix: Matrix, batch: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """(batches, genes) the smallest value, infinite if all are NaN, and how many are within `tolerance` of it."""
+    shape = (batch.max() + 1, matrix.shape[1])
+    smallest, ties = np.full(shape, np.inf), np.zeros(shape, np.int64)
+    for cells in _pieces(matrix, batch >= 0):
+        _note_minima(matrix.rows(cells), batch[cells], tolerance, smallest, ties)
+    return smallest, ties
+
+
+def _pieces(matrix: Matrix, wanted: np.ndarray) -> Iterator[np.ndarray]:
+    cells, size = np.flatnonzero(wanted), _VALUES_PER_LAZY_BLOCK if matrix.lazy else _VALUES_PER_BLOCK
+    return (cells[span] for span in spans(len(cells), size // matrix.shape[1]))
+
+
+@kernel
+def _note_minima(
+    values: np.ndarray, batch: np.ndarray, tolerance: float, smallest: np.ndarray, ties: np.ndarray
+) -> None:
+    for row in range(len(values)):
+        low, tied = smallest[batch[row]], ties[batch[row]]
+        for gene in range(values.shape[1]):
+            value = values[row, gene]
+            tied[gene] = 1 if value < low[gene] - tolerance else tied[gene] + (value <= low[gene] + tolerance)
+            low[gene] = value if value < low[gene] else low[gene]
+
+
+@kernel
+def lower(values: np.ndarray, batch: np.ndarray, floor: np.ndarray, tolerance: float) -> np.ndarray:
+    """Dense values less their batch's floor, as a new float64 array."""
+    result = np.empty(values.shape)
+    for row in range(len(values)):
+        for gene in range(values.shape[1]):
+            height = values[row, gene] - floor[max(batch[row], 0), gene]
+            result[row, gene] = values[row, gene] if batch[row] < 0 else 0.0 if abs(height) <= tolerance else height
+    return result
+
+
+@kernel
+def restore(
+    values: np.ndarray,
+    lowered: np.ndarray,
+    mapped: np.ndarray,
+    batch: np.ndarray,
+    floor: np.ndarray,
+    new_floor: np.ndarray,
+    out: np.ndarray,
+) -> bool:
+    """Put `mapped` values on their new floor, and say if all are finite. What the map left alone keeps every bit."""
+    bounded = True
+    for row in range(len(values)):
+        own = max(batch[row], 0)
+        for gene in range(values.shape[1]):
+            same = (mapped[row, gene] == lowered[row, gene]) & (floor[own, gene] == new_floor[own, gene])
+            out[row, gene] = values[row, gene] if same or batch[row] < 0 else mapped[row, gene] + new_floor[own, gene]
+            bounded &= (batch[row] < 0) | (abs(out[row, gene]) != np.inf)
+    return bounded
