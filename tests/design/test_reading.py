@@ -40,7 +40,7 @@ def test_quantities_pass_and_the_log_says_how_they_were_read(adata, name, values
     assert f"'cell_type' as 4 categories, '{name}' as a number from {values.min():g} to {values.max():g}" in caplog.text
 
 
-@pytest.mark.parametrize(("first", "second"), [((18, 2), (2, 18)), ((90, 10), (1, 9)), ((900, 100), (100, 900))])
+@pytest.mark.parametrize(("first", "second"), [((27, 3), (3, 27)), ((180, 20), (3, 27)), ((900, 100), (100, 900))])
 def test_a_design_of_90_to_10_warns_about_testing(first, second):
     adata = study({"t": dict(zip("AB", first, strict=True)), "s": dict(zip("AB", second, strict=True))}).adata
     with pytest.warns(UserWarning, match="unbalanced.*'type'.*differential_expression"):

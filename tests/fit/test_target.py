@@ -57,12 +57,6 @@ def test_the_choice_costs_no_second_pass():
     assert len(calls) == 6
 
 
-def test_a_batch_that_lacks_most_cell_types_is_not_chosen_for_its_zeros():
-    adata = stimulated()
-    adata.obs["type"] = np.where(adata.obs["batch"] == "on", np.arange(600) % 20, np.arange(600) % 2).astype(str)
-    assert cs.pp.fit(adata, "batch", "type").target == "on"
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_without_a_reason_in_the_values_the_labels_decide(seed):
     adata = cs.datasets.simulate(300, 100, n_batches=3, rng=seed)

@@ -11,7 +11,7 @@ import numpy as np
 from .._matrix.floor import lower, restore
 from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form
-from .base import Map
+from .base import Map, take_genes
 from .scale_shift import ScaleShift
 
 _VALUES_PER_TASK = 2**19
@@ -33,7 +33,7 @@ class AboveFloor(Map):
         return fits and self.inner.is_sound(n_sources, n_genes)
 
     def reindex(self, genes: np.ndarray) -> "AboveFloor":
-        floor, new_floor = (np.where(genes >= 0, part.take(genes, axis=1), 0) for part in (self.floor, self.new_floor))
+        floor, new_floor = (take_genes(part, genes, 0) for part in (self.floor, self.new_floor))
         return AboveFloor(self.inner.reindex(genes), floor, new_floor, self.tolerance)
 
     @property

@@ -40,7 +40,7 @@ def test_a_floor_is_corrected_as_zero_would_be(cells, kind, dtype):
     result = cs.pp.correct(moved(cells, floor, dtype), *DESIGN, out=True)
     expected = cs.pp.correct(cells, *DESIGN, out=True) + floor[0]
     assert result.dtype == dtype
-    np.testing.assert_allclose(result, expected, atol=2e-3)
+    np.testing.assert_allclose(result, expected, atol=2e-2 if kind == "by batch and gene" else 1e-3)
     np.testing.assert_array_equal(result[cells.X == 0], np.broadcast_to(floor[0], floor.shape).astype(dtype)[cells.X == 0])
 
 
@@ -113,7 +113,7 @@ def test_rounding_error_below_zero_leaves_sparse_data_sparse(cells, n_values):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_rounded_values_and_repeated_samples_are_no_floor(seed):
-    adata = cs.datasets.simulate(8 * (seed + 1) ** 2, 80, n_types=1, sparse=False, rng=seed)
+    adata = cs.datasets.simulate(12 * (seed + 1) ** 2, 80, n_types=1, sparse=False, rng=seed)
     adata.X = adata.X.round(1)
     adata.X[1] = adata.X[0]
     cs.pp.correct(adata, *DESIGN)

@@ -101,7 +101,7 @@ def with_zeros(x, share, value=0):
         (lambda x: 1 / (1 + np.exp(8 - x)), "M-values"),
         (lambda x: 100 / (1 + np.exp(8 - x)), "M-values"),
         (lambda x: np.exp2(x) / np.exp2(x).sum(axis=1, keepdims=True), "relative abundances"),
-        (lambda x: with_zeros(x, 0.002), "mean missing"),
+        (lambda x: with_zeros(x, 0.02), "mean missing"),
         (lambda x: with_zeros(x, 0.6), "mean missing"),
         (lambda x: with_zeros(x, 0.1, -999), "mean missing"),
     ],
