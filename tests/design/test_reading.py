@@ -31,7 +31,12 @@ def test_codes_that_are_read_as_a_continuum(adata, name, values):
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("day", np.arange(400) % 8), ("x", 20 + np.arange(400) % 50), ("x", np.arange(400) % 2), ("x", np.arange(400.0) % 8)],
+    [
+        ("day", np.arange(400) % 8),
+        ("x", 20 + np.arange(400) % 50),
+        ("x", np.arange(400) % 2),
+        ("x", np.arange(400.0) % 8),
+    ],
 )
 def test_quantities_pass_and_the_log_says_how_they_were_read(adata, name, values, caplog):
     adata.obs[name] = values

@@ -9,7 +9,9 @@ from .._utils.messages import either, listing, option, warn
 from .design import Design
 
 _LABEL = re.compile(r"cluster|leiden|louvain|snn|type|label|class|group|donor|patient|subject|(^|[\W_])(id|code)s?$")
-_QUANTITY = re.compile(r"(^|[\W_])(age|n|t|h|hpf|dpi|dpf)($|[\W_])|time|hour|day|week|month|year|dose|stage|grade|score")
+_QUANTITY = re.compile(
+    r"(^|[\W_])(age|n|t|h|hpf|dpi|dpf)($|[\W_])|time|hour|day|week|month|year|dose|stage|grade|score"
+)
 # The share of a confounder's variance that the batch explains: 0.64 in a design of 90 to 10, and 0.49 at 85 to 15.
 _UNBALANCED = 0.58
 

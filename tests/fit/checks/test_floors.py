@@ -41,7 +41,9 @@ def test_a_floor_is_corrected_as_zero_would_be(cells, kind, dtype):
     expected = cs.pp.correct(cells, *DESIGN, out=True) + floor[0]
     assert result.dtype == dtype
     np.testing.assert_allclose(result, expected, atol=2e-2 if kind == "by batch and gene" else 1e-3)
-    np.testing.assert_array_equal(result[cells.X == 0], np.broadcast_to(floor[0], floor.shape).astype(dtype)[cells.X == 0])
+    np.testing.assert_array_equal(
+        result[cells.X == 0], np.broadcast_to(floor[0], floor.shape).astype(dtype)[cells.X == 0]
+    )
 
 
 def test_the_record_is_still_a_scale_and_a_shift(cells, tmp_path):

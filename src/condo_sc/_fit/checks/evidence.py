@@ -100,5 +100,7 @@ def spread_over_batches(batch: np.ndarray, n_cells: int) -> np.ndarray:
     # Batches take turns, so what a small one cannot supply comes from the others.
     turns = np.arange(n_cells)[:, None] < counts
     counts = np.bincount(np.nonzero(turns)[1][:n_cells], minlength=len(counts))
-    parts = [start + np.arange(n) * size // max(n, 1) for start, size, n in zip(starts, sizes[1:], counts, strict=False)]
+    parts = [
+        start + np.arange(n) * size // max(n, 1) for start, size, n in zip(starts, sizes[1:], counts, strict=False)
+    ]
     return np.sort(order[np.concatenate([np.empty(0, int), *parts])])

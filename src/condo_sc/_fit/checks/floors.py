@@ -24,7 +24,9 @@ def rounding_error(values: np.ndarray) -> float:
 def find_floor(evidence: Evidence) -> Lowered | None:
     """The matrix less its floor, if many values are tied at one other than zero. Only then is it read again."""
     batch, values = evidence.design.cell_batch, evidence.values
-    if not evidence.summaries[0].moments.fractional or (not evidence.negative and (evidence.rate < 1).any(axis=1).all()):
+    if not evidence.summaries[0].moments.fractional or (
+        not evidence.negative and (evidence.rate < 1).any(axis=1).all()
+    ):
         return None
     tolerance = rounding_error(values)
     sides = [values[batch[evidence.cells] == b] for b in np.unique(batch[evidence.cells])]
