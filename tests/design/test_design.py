@@ -105,6 +105,7 @@ def test_ranges_that_do_not_meet_are_refused(model, n_cells):
         corrected(adata, "age", model=model, prior="sum")
 
 
+@pytest.mark.filterwarnings("ignore:The design is very unbalanced")
 def test_a_thin_overlap_warns():
     with pytest.warns(UserWarning, match=r"Thin overlap.*'s' \(6 of 306"):
         corrected(study({"t": {"A": 300, "B": 6}, "s": {"B": 6, "C": 300}}).adata)

@@ -4,9 +4,9 @@ import logging
 
 import numpy as np
 import pytest
+from studies import fitted, study
 
 import condo_sc as cs
-from studies import fitted, study
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_quantities_pass_and_the_log_says_how_they_were_read(adata, name, values
 @pytest.mark.parametrize(("first", "second"), [((27, 3), (3, 27)), ((180, 20), (3, 27)), ((900, 100), (100, 900))])
 def test_a_design_of_90_to_10_warns_about_testing(first, second):
     adata = study({"t": dict(zip("AB", first, strict=True)), "s": dict(zip("AB", second, strict=True))}).adata
-    with pytest.warns(UserWarning, match="unbalanced.*'type'.*differential_expression"):
+    with pytest.warns(UserWarning, match=r"unbalanced.*'type'.*differential_expression"):
         fitted(adata)
 
 

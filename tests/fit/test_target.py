@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from studies import annotate, dense
 
 import condo_sc as cs
-from studies import annotate, dense
 
 # The estimator's own remark on the same cause.
 pytestmark = pytest.mark.filterwarnings("ignore:Genes are detected")
 
 
 def stimulated(names=("on", "off"), sizes=(400, 200), seed=0):
-    """Every batch but the last expresses 40 genes that the last lacks. The labels favour the first, which is largest."""
+    """Every batch but the last expresses 40 genes that the last lacks. The labels favour the first."""
     rng = np.random.default_rng(seed)
     batch, kind = np.repeat(np.arange(len(sizes)), sizes), np.arange(sum(sizes)) % 2
     rates = np.exp(rng.normal(-2, 1, (2, 300)))[kind]

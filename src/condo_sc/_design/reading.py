@@ -77,8 +77,8 @@ def check_balance(design: Design, single_cells: bool) -> None:
             lopsided.append(name)
     if lopsided:
         warn(
-            f"The design is very unbalanced: the batch nearly tells {listing(lopsided)}. The corrected values serve for "
-            "plots and predictions, but a test of differential expression on them would give false discoveries. Test "
-            "the uncorrected values with the batch in the model, as "
+            f"The design is very unbalanced: the batch nearly tells {listing(lopsided)}. The corrected values serve "
+            "for plots and predictions, but a test of differential expression on them would give false discoveries. "
+            "Test the uncorrected values with the batch in the model, as "
             f"{either('cs.tl.differential_expression', 'condo-sc test')} does."
         )

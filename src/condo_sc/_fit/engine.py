@@ -21,6 +21,7 @@ from .._utils.messages import inform, listing, logger, option, warn
 from .checks.evidence import Evidence
 from .checks.failed import find_failed
 from .checks.floors import find_floor, without_stray_negatives
+from .checks.labels import check_labels
 from .checks.normalisation import check_batches_alike, remember
 from .checks.outcome import check_outcome
 from .checks.values import check_counts, check_missing, check_scale, warn_of_stray_negatives
@@ -97,7 +98,10 @@ def estimate(matrix: Matrix, request: Request, options: Options, selected: np.nd
             if request.target is not None and settled.keep_zeros and not options.method.lifts_zeros:
                 question_target(evidence)
 
-    mapping = options.method.fit(Study(design, evidence.summaries, settled, options, lowered, columns))
+    study = Study(design, evidence.summaries, settled, options, lowered, columns)
+    if not (odd or options.method.takes_counts):
+        check_labels(study)
+    mapping = options.method.fit(study)
     check_outcome(mapping, evidence)
     if isinstance(lowered, Lowered):
         floors = lowered.floor[:, columns]

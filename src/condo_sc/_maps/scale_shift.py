@@ -8,7 +8,7 @@ import numpy as np
 
 from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form
-from .base import Map, Status
+from .base import Map, Status, take_genes
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,9 @@ class ScaleShift(Map):
         return {name: getattr(self, name) for name in ScaleShift.GENE_ARRAYS}
 
     def reindex(self, genes: np.ndarray) -> "ScaleShift":
-        result = ScaleShift.identity(len(self.scale), len(genes), self.keep_zeros, self.nonnegative)
-        for name, values in self.parameters().items():
-            np.copyto(getattr(result, name), values.take(genes, axis=1), where=genes >= 0)
-        return result
+        blank = ScaleShift.identity(1, 1, self.keep_zeros, self.nonnegative).parameters()
+        arrays = (take_genes(values, genes, blank[name].item()) for name, values in self.parameters().items())
+        return replace(self, **dict(zip(blank, arrays, strict=True)))
 
     def for_genes(self, genes: slice) -> "ScaleShift":
         return self.reindex(np.arange(self.scale.shape[1])[genes])

@@ -5,9 +5,9 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from studies import dense
 
 import condo_sc as cs
-from studies import dense
 
 DESIGN = "batch", "cell_type", None, "v1"
 
@@ -109,7 +109,8 @@ def test_rounding_error_below_zero_leaves_sparse_data_sparse(cells, n_values):
     adata.X.data[5 : 5 + 20 * n_values : 20] = -1e-7
     with pytest.warns(UserWarning, match="A few values are negative"):
         correction = cs.pp.fit(adata, *DESIGN)
-    assert correction.options["keep_zeros"] and correction.options["nonnegative"]
+    assert correction.options["keep_zeros"]
+    assert correction.options["nonnegative"]
     assert cs.pp.apply(adata, correction, out=True).nnz == adata.X.nnz
 
 

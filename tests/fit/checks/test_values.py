@@ -5,9 +5,9 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from studies import annotate, dense
 
 import condo_sc as cs
-from studies import annotate, dense
 
 DESIGN = "batch", "cell_type", None, "v1"
 
@@ -167,7 +167,7 @@ def test_controls_that_are_all_nan():
     adata = cs.datasets.simulate(90, 30, n_batches=3, n_types=1, sparse=False)
     adata.obs["control"] = np.arange(90) % 3 == 0
     adata.X[(adata.obs["control"] & (adata.obs["batch"] == "v3")).to_numpy()] = np.nan
-    with pytest.warns(UserWarning, match="Batch 'v3' comes back unchanged.*NaN"):
+    with pytest.warns(UserWarning, match=r"Batch 'v3' comes back unchanged.*NaN"):
         cs.pp.fit(adata, *DESIGN, fit_on="control")
-    with pytest.raises(ValueError, match="batch 'v3' would come back unchanged.*NaN"):
+    with pytest.raises(ValueError, match=r"batch 'v3' would come back unchanged.*NaN"):
         cs.pp.fit(adata, "batch", "cell_type", "v3", "v1", fit_on="control")

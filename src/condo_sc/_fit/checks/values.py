@@ -12,6 +12,7 @@ RAW_COUNTS = (
 # The base 2 logarithm of 1e12, which no instrument reports.
 _LARGEST_LOGARITHM = 40
 _FEWEST_GENES = 5
+_FAR_FROM_ZERO = 2.5
 
 
 def check_counts(evidence: Evidence) -> bool:
@@ -98,7 +99,7 @@ def check_missing(evidence: Evidence, floored: bool) -> None:
     positive = np.where(values > 0, values, np.nan)
     known = positive[values > 0]
     holed = (evidence.rate < 1) & (totals.nonzero > 1)
-    if not holed.any() or not len(known) or np.quantile(known, 0.005) < 0.4 * np.median(known):
+    if not holed.any() or not len(known) or np.quantile(known, 0.005) < max(0.4 * np.median(known), _FAR_FROM_ZERO):
         return
     sd = np.sqrt(totals.m2[holed] / (totals.nonzero[holed] - 1))
     # In logged counts, the many genes that were counted once share the cell's lowest value.
