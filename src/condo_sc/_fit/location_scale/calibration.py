@@ -12,8 +12,10 @@ from .gap import Detection
 from .scale import Scale, least_divergent
 from .shrinkage import OUTLIER, pooled_share
 
-# The prior variance of the share that is noise, and the largest variance of a log scale about what the rest predicts.
-_SHARE_VARIANCE = _WIDEST = 0.1
+# The prior variance of the share that is noise.
+_SHARE_VARIANCE = 0.1
+# The largest variance of a log scale about what the spreads predict.
+_WIDEST = 0.07
 _ROUNDS = 3
 
 

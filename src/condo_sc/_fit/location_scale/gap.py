@@ -16,7 +16,6 @@ class Gap(NamedTuple):
     variance: np.ndarray
     start: np.ndarray
     """The source's mean, less the noise that shrinkage took from the gap."""
-    start_variance: np.ndarray
     middle: np.ndarray
     """Both sides' mean, weighted by precision."""
 
@@ -62,7 +61,6 @@ def estimate_gap(
     both = s.mean_noise + ratio * t.mean_noise
     source_share, gap, noise = s.mean_noise / both, t.mean - s.mean, inflation * within * both
     middle = s.mean + source_share * gap
-    middle_variance = noise * source_share * (1 - source_share)
     if settings.keep_zeros:
         # Where the sides detect alike, a difference in detection is noise, and the non-zero values alone give the gap.
         measured = (s.rate > 0) & (t.rate > 0)
@@ -80,7 +78,7 @@ def estimate_gap(
         unit = np.maximum(unit, 1e-3 * np.abs(unit[measured]).mean() + 1e-150)
         pooled = shrink(Estimate(gap / unit, np.where(measured, noise / unit**2, np.inf)), trend)
         gap, noise = np.where(measured, pooled.value * unit, gap), np.where(measured, pooled.variance * unit**2, 0)
-    return Gap(gap, noise, middle - source_share * gap, middle_variance + source_share**2 * noise, middle)
+    return Gap(gap, noise, middle - source_share * gap, middle)
 
 
 def detection_gap(comparison: Comparison) -> float:

@@ -13,7 +13,7 @@ from .shrinkage import OUTLIER, Trend
 
 # To make up for undetected values the others are raised: freely by this factor, and beyond it as far as serves the mean
 # of this many cells.
-_FREE_RISE, _COMPENSATED_CELLS = 1.5, 2.0
+_FREE_RISE, _COMPENSATED_CELLS = 1.3, 2.0
 # No mean is cut to less than this share, so that the largest values survive.
 _SMALLEST_FACTOR = 0.02
 # A scale gives way to the zeros or to the ceiling by this factor at most.
@@ -56,7 +56,7 @@ def solve(comparison: Comparison, settings: Settings, bounds: Bounds, inflation:
         pivot = np.where(s.rate > 0, s.height, t.height)
         shift = pivot + gap.value / np.maximum(s.rate, t.rate) - scale * pivot
     elif not settings.signed and (settings.keep_zeros or bounds.nonnegative):
-        height, new_height = _heights(s, t, gap, settings.shrink)
+        height, new_height = _heights(s, t, gap)
         carried = new_height - scale * height
         if settings.keep_zeros:
             pivot, shift = height, carried
@@ -75,15 +75,14 @@ def solve(comparison: Comparison, settings: Settings, bounds: Bounds, inflation:
     return Parameters(scale, shift, scale_se, np.sqrt(pivot_variance + (pivot * np.nan_to_num(scale_se)) ** 2))
 
 
-def _heights(s: Side, t: Side, gap: Gap, shrunk: bool) -> tuple[np.ndarray, np.ndarray]:
+def _heights(s: Side, t: Side, gap: Gap) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the source's non-zero values, and what it must become for them to close the gap alone."""
     height = np.where(s.rate > 0, s.height, t.height)
     height = np.maximum(height + gap.start - s.mean, height / 2)
     start = np.maximum(gap.start, _SMALLEST_FACTOR * gap.middle) + 1e-150
-    # The least-squares factor, given the noise in the mean that it multiplies.
-    factor = 1 + gap.value / (start + shrunk * (1 - s.rate) * gap.start_variance / start)
+    factor = 1 + gap.value / start
     new_height = height * np.maximum(factor, _SMALLEST_FACTOR * np.minimum(t.height / height + (t.rate == 0), 1))
-    # Values raised above both sides' own add noise to each cell, which is weighed against the error in a mean of several.
+    # Values raised above both sides' own add noise to each cell, which is weighed against the error in the mean.
     raised = np.maximum(new_height - _FREE_RISE * np.maximum(height, t.height), 0)
     missed = np.maximum(1 - s.rate, 0)
     return height, new_height - raised * missed / (missed + _COMPENSATED_CELLS * s.rate)

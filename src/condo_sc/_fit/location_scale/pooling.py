@@ -44,7 +44,7 @@ class Linker:
     def __call__(
         self, sides: list[Conditional], measured: np.ndarray, anchor: np.ndarray
     ) -> Iterator[tuple[int, np.ndarray]]:
-        """Each source and its table. The pool of a gene starts as its `anchor`, and takes the batches that `measured` it."""
+        """Each source and its table. A gene's pool starts as its `anchor`, and takes the batches that `measured` it."""
         pool = sides[0].spread(self.strata[0], self.n_strata)
         if self.pooled or anchor.any():
             pool = Conditional(*np.array(pool))

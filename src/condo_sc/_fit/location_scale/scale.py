@@ -125,7 +125,7 @@ def _plausibility(raw: Estimate, together: bool) -> tuple[float, np.ndarray]:
 
 
 def _in_other_units(raw: Estimate, s: Side, t: Side, detection: Detection) -> np.ndarray:
-    """From 0 to 1, whether a scale is far from one for the plain reason: the mean has it too, and detection is alike."""
+    """From 0 to 1, whether a scale far from one is a change of units: the mean has it too, and detection is alike."""
     means = np.log((np.abs(t.height) + 1e-150) / (np.abs(s.height) + 1e-150))
     alike = np.maximum(1 - detection.differs, np.minimum(s.rate, t.rate) ** DENSE_POWER) * np.isfinite(raw.variance)
     return (1 - _ordinary(raw.value)) * _ordinary(raw.value - means, np.log(1.5)) * alike
