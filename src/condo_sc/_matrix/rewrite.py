@@ -6,13 +6,12 @@ copy as it is. NaN stays NaN. Each kernel returns whether all that it computed i
 
 import numpy as np
 
-from .threads import kernel, lean_kernel
+from .threads import kernel
 
 
-@lean_kernel
-def _mapped(value: float, table: np.ndarray, gene: int, keep_zeros: bool) -> float:
-    result = table[gene, 0] * value + table[gene, 1]
-    floor = table[gene, 2]
+@kernel
+def _mapped(value: float, scale: float, shift: float, floor: float, keep_zeros: bool) -> float:
+    result = scale * value + shift
     result = floor if result < floor else result
     return value if keep_zeros & (value == 0) else result
 
@@ -38,7 +37,7 @@ def rewrite_dense(
             continue
         own = table[sources[row]]
         for gene in range(len(values)):
-            result[gene] = _mapped(np.float64(values[gene]), own, gene, keep_zeros)
+            result[gene] = _mapped(np.float64(values[gene]), own[gene, 0], own[gene, 1], own[gene, 2], keep_zeros)
         bounded &= _is_bounded(values) & _is_bounded(result)
     return bounded
 
@@ -63,7 +62,8 @@ def rewrite_csr(
             continue
         own = table[sources[row]]
         for i in range(len(values)):
-            result[i] = _mapped(np.float64(values[i]), own, np.uintp(genes[i]), True)
+            gene = np.uintp(genes[i])
+            result[i] = _mapped(np.float64(values[i]), own[gene, 0], own[gene, 1], own[gene, 2], True)
         bounded &= _is_bounded(values) & _is_bounded(result)
     return bounded
 
@@ -90,6 +90,7 @@ def rewrite_csc(
         values, rows, result = data[start:stop], indices[start:stop], out[start:stop]
         for i in range(len(values)):
             entry = np.uintp(sources[np.uintp(rows[i])] + 1)
-            result[i] = _mapped(np.float64(values[i]), by_source, entry, True)
+            scale, shift, floor = by_source[entry, 0], by_source[entry, 1], by_source[entry, 2]
+            result[i] = _mapped(np.float64(values[i]), scale, shift, floor, True)
             bounded &= (entry == 0) | (abs(values[i]) != np.inf) & (abs(result[i]) != np.inf)
     return bounded

@@ -4,6 +4,7 @@ Kernels are serial and release the GIL. numba's own parallel loops would abort u
 child, whereas these can be called from anywhere.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -13,9 +14,10 @@ from typing import Any, TypeVar
 
 import joblib
 import numba
+from numba.core import event
 from threadpoolctl import ThreadpoolController
 
-from .._utils.messages import progress
+from .._utils.messages import inform, logger, progress
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,14 +34,27 @@ def kernel(function: Callable[..., R], **options: Any) -> Callable[..., R]:
         return numba.njit(**options)(function)
 
 
-def lean_kernel(function: Callable[..., R]) -> Callable[..., R]:
-    """A kernel that allocates nothing, and so can skip the reference counts that would cost more than its sums."""
-    return kernel(function, forceinline=True, _nrt=False)
+lean_kernel = kernel
 
 
-def inlined(function: Callable[..., R]) -> Callable[..., R]:
-    """A step of a kernel's inner loop, which is compiled as part of that kernel and so costs no call."""
-    return kernel(function, inline="always")
+class _Announcer(event.Listener):
+    """Says, once, why the first call is slow. numba tells it of every function that is not in the cache."""
+
+    said = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.said and str(started.data["dispatcher"].py_func.__module__).startswith("condo_sc."):
+            self.said = True
+            watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+            (logger.warning if watched else inform)(
+                "Compiling for this kind of matrix, which takes several seconds. Later calls reuse the result."
+            )
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def count_threads(n_jobs: int | None) -> int:

@@ -5,20 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._design.design import Design
-from ..._matrix.threads import lean_kernel
+from ..._matrix.threads import kernel
 from ..._models.base import Model
 from ..._models.conditional import Conditional
 from ..linking import link
 from .compare import Settings, compare
 
-# An alignment is a provisional map with these columns for each gene: whether it can be used, the scale and shift of all
-# values, the scale and shift of the non-zero ones, and the ratio of detection rates.
-_ALIGNMENT_COLUMNS = 6
 # Unless the pool brings some source's variance below this share, all are compared with the target alone. That is
 # faster, and safer when batch effects differ between types.
 _WORTH_POOLING = 0.75
-Sums = tuple[float, float, float, float, float, float]
-"""Weighted sums of all values and their squares, the numbers seen and detected, and non-zero values and squares."""
 
 
 class Linker:
@@ -61,9 +56,7 @@ class Linker:
         present = measured & (anchor != np.arange(len(measured))[:, None])
 
         def align(batch: int, _: np.ndarray) -> np.ndarray:
-            alignment = np.empty((present.shape[1], _ALIGNMENT_COLUMNS))
-            _align(sides[batch], pool, self.strata[batch], present[batch], alignment)
-            return alignment
+            return _align(sides[batch], pool, self.strata[batch], present[batch])
 
         def join(batch: int, alignment: np.ndarray) -> None:
             _pour(sides[batch], alignment, 1.0, pool, self.strata[batch], pool, self.strata[batch])
@@ -75,58 +68,44 @@ class Linker:
             yield batch, compare(sides[batch], others, prior, self.settings)
 
 
-@lean_kernel
-def _align(part: Conditional, pool: Conditional, rows: np.ndarray, present: np.ndarray, out: np.ndarray) -> None:
+def _align(part: Conditional, pool: Conditional, rows: np.ndarray, present: np.ndarray) -> np.ndarray:
     """Match the means and variances of two populations that are reweighted to the same composition."""
-    for g in range(len(out)):
-        own = other = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-        weight = detected_own = detected_other = own_pivot = other_pivot = 0.0
-        for k in range(len(rows)):
-            if present[g] and part.cells[k, g] > 0 and pool.cells[rows[k], g] > 0:
-                if weight == 0:
-                    own_pivot, other_pivot = part.mean[k, g], pool.mean[rows[k], g]
-                precision = part.cells[k, g] * pool.cells[rows[k], g] / (part.cells[k, g] + pool.cells[rows[k], g])
-                weight += precision
-                own = _gather(own, part, k, g, precision, own_pivot)
-                other = _gather(other, pool, rows[k], g, precision, other_pivot)
-                detected_own, detected_other = (
-                    detected_own + part.detected[k, g],
-                    detected_other + pool.detected[rows[k], g],
-                )
-        out[g, 0], out[g, 1], out[g, 2], out[g, 3], out[g, 4], out[g, 5] = weight > 0, 1.0, 0.0, 1.0, 0.0, 1.0
-        if weight > 0:
-            # A scale that rests on few values is pulled towards one, so that it cannot spoil the pool.
-            trust = max(1 - 2 / min(detected_own, detected_other), 0.0)
-            scale = _spread_ratio(weight, own[0], own[1], weight, other[0], other[1], trust)
-            out[g, 1], out[g, 2] = scale, other_pivot + other[0] / weight - scale * (own_pivot + own[0] / weight)
-            if own[3] > 0 and other[3] > 0:
-                slope = _spread_ratio(own[3], own[4], own[5], other[3], other[4], other[5], trust)
-                out[g, 3], out[g, 4] = slope, other[4] / other[3] - slope * own[4] / own[3]
-                out[g, 5] = other[3] / other[2] * own[2] / own[3]
+    own, other, in_order = np.empty((7, len(present))), np.empty((7, len(present))), np.arange(len(rows))
+    _gather(part, in_order, pool.cells, rows, own)
+    _gather(pool, rows, part.cells, in_order, other)
+    # A scale that rests on few values is pulled towards one, so that it cannot spoil the pool.
+    trust = 1 - 2 / np.maximum(np.minimum(own[6], other[6]), 2)
+    varies = (own[2:4] > 0) & (other[2:4] > 0)
+    scales = np.divide(other[2:4], own[2:4], out=np.ones(varies.shape), where=varies) ** (trust / 2)
+    both, shifts = (own[4] > 0) & (other[4] > 0), other[:2] - scales * own[:2]
+    rate = np.divide(other[4], own[4], out=np.ones(len(both)), where=both)
+    return np.array([present & (own[5] > 0), scales[0], shifts[0], scales[1], shifts[1] * both, rate])
 
 
-@lean_kernel
-def _gather(sums: Sums, side: Conditional, k: int, g: int, weight: float, pivot: float) -> Sums:
-    step, each = side.mean[k, g] - pivot, weight / side.cells[k, g]
-    return (
-        sums[0] + weight * step,
-        sums[1] + weight * step * step + each * side.residual[k, g],
-        sums[2] + each * side.seen[k, g],
-        sums[3] + each * side.detected[k, g],
-        sums[4] + each * side.total[k, g],
-        sums[5] + each * side.squares[k, g],
-    )
+@kernel
+def _gather(side: Conditional, rows: np.ndarray, cells: np.ndarray, their_rows: np.ndarray, out: np.ndarray) -> None:
+    """The means of all values and of the non-zero ones, their variances, the rate, the weight and the detections."""
+    for g in range(out.shape[1]):
+        weight = pivot = mean = variance = seen = detected = total = squares = number = 0.0
+        for i in range(len(rows)):
+            k = np.uintp(rows[i])
+            n, other = side.cells[k, g], cells[np.uintp(their_rows[i]), g]
+            if n > 0 and other > 0:
+                pivot = pivot if weight > 0 else side.mean[k, g]
+                each, step = other / (n + other), side.mean[k, g] - pivot
+                weight, mean = weight + each * n, mean + each * n * step
+                variance += each * (n * step * step + side.residual[k, g])
+                seen, detected = seen + each * side.seen[k, g], detected + each * side.detected[k, g]
+                total, squares = total + each * side.total[k, g], squares + each * side.squares[k, g]
+                number += side.detected[k, g]
+        per_cell, per_detected = 1 / (weight + 1e-300), 1 / (detected + 1e-300)
+        mean, height = mean * per_cell, total * per_detected
+        out[0, g], out[1, g] = pivot + mean, height
+        out[2, g], out[3, g] = _sum(variance * per_cell, -mean * mean), _sum(squares * per_detected, -height * height)
+        out[4, g], out[5, g], out[6, g] = detected / (seen + 1e-300), weight, number
 
 
-@lean_kernel
-def _spread_ratio(
-    n: float, total: float, squares: float, other_n: float, other_total: float, other_squares: float, trust: float
-) -> float:
-    own, other = _sum(squares, -total * total / n) / n, _sum(other_squares, -(other_total**2) / other_n) / other_n
-    return (other / own) ** (trust / 2) if own > 0 and other > 0 else 1.0
-
-
-@lean_kernel
+@kernel
 def _pour(
     part: Conditional,
     alignment: np.ndarray,
@@ -136,13 +115,17 @@ def _pour(
     out: Conditional,
     out_rows: np.ndarray,
 ) -> None:
-    """Write `rows` of the pool with an aligned batch added or, with a negative sign, taken out again."""
+    """Write `rows` of the pool with an aligned batch added or, with a negative sign, taken out again.
+
+    The rows of `alignment` are whether it can be used, the scale and shift of all values, those of the non-zero values,
+    and the ratio of detection rates.
+    """
     for k in range(len(rows)):
         i, o = np.uintp(rows[k]), np.uintp(out_rows[k])
-        for g in range(len(alignment)):
-            weight = sign * alignment[g, 0] * (part.cells[k, g] > 0)
-            scale, shift, slope, offset = alignment[g, 1], alignment[g, 2], alignment[g, 3], alignment[g, 4]
-            rate, detected, total = weight * alignment[g, 5], part.detected[k, g], part.total[k, g]
+        for g in range(alignment.shape[1]):
+            weight = sign * alignment[0, g] * (part.cells[k, g] > 0)
+            scale, shift, slope, offset = alignment[1, g], alignment[2, g], alignment[3, g], alignment[4, g]
+            rate, detected, total = weight * alignment[5, g], part.detected[k, g], part.total[k, g]
             cells, variance = _sum(pool.cells[i, g], weight * part.cells[k, g]), pool.variance[i, g]
             share = weight * part.cells[k, g] / cells if cells > 0 else 0.0
             squares = slope**2 * part.squares[k, g] + offset * (2 * slope * total + offset * detected)
@@ -157,7 +140,7 @@ def _pour(
             out.detected[o, g], out.total[o, g], out.squares[o, g] = detected, total, squares
 
 
-@lean_kernel
+@kernel
 def _sum(amount: float, change: float) -> float:
     """Add to an amount that cannot be negative; what rounding leaves of a whole subtraction is nothing."""
     return amount + change if amount + change > 1e-12 * amount else 0.0
