@@ -27,10 +27,13 @@ def calibrate(spreads: Scale, comparison: Comparison, detection: Detection) -> S
     # The target alone says which genes' means differ, since the source's noise must not choose what it is judged on.
     says = (np.maximum(t.between - t.between_noise * t.within, 0) / (np.abs(t.between) + 1e-300)) ** 2
 
+    # The noise that was taken from the signal is itself an estimate, and no fit is better than rounding allows.
+    source_noise = contrast.source_noise + (contrast.squares - contrast.signal) ** 2 / 10 + 1e-12 * contrast.squares**2
+
     def evidence(scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slope of the means' log likelihood in the log scale, and its information."""
         moved = scale * contrast.squares * fitted
-        precision = moved / (scale**2 * contrast.source_noise + contrast.target_noise + 1e-12 * moved**2 + 1e-300)
+        precision = moved / (scale**2 * source_noise + contrast.target_noise + 1e-300)
         return precision * (contrast.product - scale * contrast.signal), precision * moved
 
     # Sides that differ in depth differ in noise, so that is what the means must argue against.
