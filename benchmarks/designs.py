@@ -106,7 +106,7 @@ def drift(folder):
         results[name] = cs.pp.correct(adata, "batch", [], transform_type="shift", out=True, **options)
     accession = adata.obs["cell_type"].to_numpy(str)[~controls]
     return pd.Series(
-        {name: np.nanmean(pd.DataFrame(x[~controls]).groupby(accession).var()) ** 0.5 for name, x in results.items()}
+        {name: pd.DataFrame(x[~controls]).groupby(accession).var().mean().mean() ** 0.5 for name, x in results.items()}
     )
 
 
