@@ -56,9 +56,11 @@ class Cloud:
         return Cloud(self.points[cells], compact(self.cluster[cells]), self.label[cells])
 
 
-def cluster_cells(points: np.ndarray, label: np.ndarray, most_in_tree: int = _CELLS_IN_TREE) -> Cloud:
+def cluster_cells(
+    points: np.ndarray, label: np.ndarray, most_in_tree: int = _CELLS_IN_TREE, most: int = _MOST_CLUSTERS
+) -> Cloud:
     """More clusters than there are types. Where most cells have labels, no cluster mixes two."""
-    wanted = min(0.9 * len(points) ** 0.5, _MOST_CLUSTERS)
+    wanted = min(0.9 * len(points) ** 0.5, most)
     parts = label if np.mean(label >= 0) > 0.5 else np.zeros(len(label), int)
     cluster, used = np.empty(len(points), int), 0
     for part in np.unique(parts):

@@ -11,14 +11,16 @@ from .clusters import Cloud, cluster_cells, compact, separations
 from .components import quota, thin
 from .mixture import Mixture, fit_mixture
 
-MATCHED_COMPONENTS = 20
+MATCHED_COMPONENTS = 30
+_FEWEST_COMPONENTS = 15
 _SAMPLED_CELLS = 2**14
+_JOINT_CLUSTERS = 36
 _FEWEST_SAMPLED = 300
 _SAMPLED_OF_A_LABEL = 30
 _CELLS_PER_TASK = 2**15
 # Separations, in standard deviations. The halves of one Gaussian are 2.7 apart, and those of an even spread 3.5.
 _DISTINCT_STATES = 2.5
-_SAME_TYPE = 4.0
+_SAME_TYPE = 3.4
 _REACH = (3.0, 6.5)
 _LINKED_SHARE = 0.3
 
@@ -35,14 +37,16 @@ class Matching(NamedTuple):
 
 def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray) -> Matching:
     """`members` are the cells of each batch, the largest first. `label` has -1 where none is given."""
-    points, n_batches = points[:, :MATCHED_COMPONENTS], len(members)
+    # With few cells the later components are the noise of single cells.
+    width = int(np.clip(0.6 * np.sqrt(sum(map(len, members))), _FEWEST_COMPONENTS, MATCHED_COMPONENTS))
+    points, n_batches = points[:, :width], len(members)
     most = max(quota(np.array([len(cells) for cells in members]), _SAMPLED_CELLS), _FEWEST_SAMPLED)
     sample = [_sample(cells, label[cells], most) for cells in members]
     aligned = align([points[cells] for cells in sample], [label[cells] for cells in sample])
     batch = np.repeat(np.arange(n_batches), [len(cells) for cells in sample])
     seen, unlabelled = label[np.concatenate(sample)], np.full(len(batch), -1)
 
-    joint = _merge(cluster_cells(aligned.points, unlabelled, 1000), batch, n_batches)
+    joint = _merge(cluster_cells(aligned.points, unlabelled, 1500, _JOINT_CLUSTERS), batch, n_batches)
     mixture = fit_mixture(aligned.points, batch, n_batches, joint.cluster)
     found = mixture.scores(aligned.points, batch).argmax(axis=1)
     used = np.unique(found)
