@@ -6,6 +6,7 @@ Each runs in an empty temporary folder, with the Python that runs this script.
 """
 
 import argparse
+import os
 import re
 import tempfile
 import time
@@ -17,7 +18,7 @@ from nbclient import NotebookClient
 TUTORIALS = Path(__file__).parents[1] / "tutorials"
 # Python prints a warning between the file that raised it and that file's line of code.
 _WARNING = re.compile(r"^\r?\S.*?:\d+: (\w*Warning: .*\n)(?:  .*\n)?", re.MULTILINE)
-_PROGRESS_BAR = re.compile(r"\r(?!\w*Warning: )[^\r\n]*\n?|^TqdmWarning: .*\n", re.MULTILINE)
+_PROGRESS_BAR = re.compile(r"\r(?!\w*Warning: )[^\r\n]*\n?|^TqdmWarning: .*\n|^Compiling for .*\n", re.MULTILINE)
 
 
 def tidy(notebook: nbformat.NotebookNode) -> None:
@@ -45,6 +46,7 @@ if __name__ == "__main__":
     parser.add_argument("notebooks", nargs="*", type=Path, help="by default, all in tutorials/")
     parser.add_argument("--save", action="store_true", help="rewrite the notebooks with their new outputs")
     arguments = parser.parse_args()
+    os.environ.pop("MPLBACKEND", None)  # Any other backend would leave the plots out of the notebook.
     for path in arguments.notebooks or sorted(TUTORIALS.glob("*.ipynb")):
         start = time.perf_counter()
         run(path, arguments.save)

@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 
 from .._correction.correction import Correction, read_record
 from .._correction.format import encode
-from .._correction.records import DEFAULT_NAME, records, storable, varm_keys
+from .._correction.records import DEFAULT_NAME, cell_names, records, storable, varm_keys
 from .._maps.scale_shift import ScaleShift
 from .._matrix import wrap
 from .._utils.messages import either, listing, option, warn
@@ -63,7 +63,7 @@ class Recorder:
         entry, arrays = encode(vars(correction))
         entry |= {"input": str(self.read), "output": str(self.written), "stacked": stacked}
         cells = np.flatnonzero(changed)[:_CHECKED_CELLS]
-        entry["witness"] = {"cells": adata.obs_names[cells].tolist(), "n_features": result.shape[1]}
+        entry["witness"] = {"cells": cell_names(adata)[cells].tolist(), "n_features": result.shape[1]}
         entry["witness"]["digests"] = _digests(result, cells).tolist()
         if self.written != self.read:
             entry["witness"]["input_digests"] = _digests(self.read.read(adata), cells).tolist()
@@ -126,8 +126,8 @@ def still_holds(adata: AnnData, entry: Mapping[str, Any], side: str = "output") 
     """Whether a record's ``"output"`` or ``"input"`` has the values that it had then; None if that cannot be told."""
     witness, prefix = entry["witness"], "" if side == "output" else "input_"
     values = Slot.parse(entry[side], side).read(adata)
-    first = np.flatnonzero(~adata.obs_names.duplicated())
-    found = adata.obs_names[first].get_indexer(list(witness["cells"]))
+    first = np.flatnonzero(~cell_names(adata).duplicated())
+    found = cell_names(adata)[first].get_indexer(list(witness["cells"]))
     if values.shape[1] != witness.get(f"n_{prefix}features") or not (found >= 0).any():
         return None
     recorded = np.asarray(witness[f"{prefix}digests"])[found >= 0]

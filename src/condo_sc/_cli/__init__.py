@@ -1,5 +1,7 @@
 """The ``condo-sc`` command. The scientific stack is imported only once the arguments have been read."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -33,6 +35,10 @@ class _Parser(ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        # Imports make a million objects that live to the end. Searching them for garbage takes a fifth of a short run.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     args = parse(sys.argv[1:] if argv is None else argv)
     # A signal that is ignored, as under nohup, stays ignored.
     earlier = {stop: handler for stop in _STOPS if (handler := signal.getsignal(stop)) != signal.SIG_IGN}

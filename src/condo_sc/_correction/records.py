@@ -88,3 +88,7 @@ def storable(value: Any) -> Any:
 def gene_names(adata: AnnData) -> Any:
     # read_lazy can leave the names on disk, and number the genes instead.
     return getattr(adata.var, "true_index", adata.var_names)
+
+
+def cell_names(adata: AnnData) -> Any:
+    return getattr(adata.obs, "true_index", adata.obs_names)

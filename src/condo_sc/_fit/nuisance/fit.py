@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from ..._design.overlap import check_overlap
+from ..._design.overlap import require_links
 from ..._design.within import as_text
 from ..._maps.chain import Chain
 from ..._maps.nuisance import Nuisance
@@ -43,7 +43,7 @@ def estimate_without(
         )
     columns, key = np.flatnonzero(selected), request.batches.key
     design = request.lay_out(options, len(columns))
-    check_overlap(design)
+    require_links(design)
     cells = Assignment(np.full(len(design.cell_batch), -1), {**technical, key: as_text(request.batches)})
     terms = lay_out_terms(design, key, cells)
     require_memory(
