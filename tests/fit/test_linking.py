@@ -5,6 +5,8 @@ from studies import corrected, fitted, rmse, study
 
 import condo_sc as cs
 
+pytestmark = pytest.mark.filterwarnings("ignore:The design is very unbalanced")  # Batches of one type each.
+
 CHAIN = {"t": {"A": 200}, "u": {"A": 200, "B": 200}, "v": {"B": 200, "C": 200}, "w": {"C": 200}}
 
 

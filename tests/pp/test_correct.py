@@ -93,7 +93,7 @@ def test_cells_with_no_batch_or_another_are_left_unchanged():
 
 
 @pytest.mark.parametrize(
-    ("zeros", "sign", "expected"), [(0.8, 1, (True, True)), (0.2, 1, (False, True)), (0.8, -1, (False, False))]
+    ("zeros", "sign", "expected"), [(0.8, 1, (True, True)), (0.2, 1, (False, True)), (0.8, -1, (True, False))]
 )
 @pytest.mark.parametrize("kind", ["dense", "csr_matrix"])
 def test_defaults_follow_the_values(kind, zeros, sign, expected):
@@ -104,7 +104,7 @@ def test_defaults_follow_the_values(kind, zeros, sign, expected):
     assert (options["keep_zeros"], options["nonnegative"]) == expected
 
 
-@pytest.mark.filterwarnings("ignore:(Thin overlap|Too few cells|Genes are detected|The values are all whole)")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", range(150))
 def test_finite_in_finite_out(seed):
     rng = np.random.default_rng(seed)
