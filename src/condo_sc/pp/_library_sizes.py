@@ -4,7 +4,7 @@ All tables are samples by genes.
 """
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 
 MIN_COUNT = 10
 # The shares of genes that are trimmed from each end, by log ratio and by abundance.
@@ -52,5 +52,5 @@ def _trimmed_mean(sample: np.ndarray, reference: np.ndarray) -> float:
 
 
 def _central(values: np.ndarray, trim: float) -> np.ndarray:
-    rank, cut = rankdata(values), int(trim * len(values))
+    rank, cut = pd.Series(values).rank().to_numpy(), int(trim * len(values))
     return (rank >= cut + 1) & (rank <= len(values) - cut)
