@@ -12,7 +12,6 @@ from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
 
-import joblib
 import numba
 from numba.core import event
 from threadpoolctl import ThreadpoolController
@@ -61,12 +60,14 @@ def count_threads(n_jobs: int | None) -> int:
     """Read `n_jobs` as scikit-learn does, except that None means every available core."""
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
+    import joblib
+
     return max(1, joblib.cpu_count() + 1 + (n_jobs or -1))
 
 
 def run(work: Callable[[T], R], tasks: Sequence[T], n_jobs: int | None, label: str) -> list[R]:
     """Do every task, and return the results in the tasks' order."""
-    threads = min(count_threads(n_jobs), len(tasks))
+    threads = min(count_threads(n_jobs), len(tasks)) if len(tasks) > 1 else 1
     if threads <= 1:
         return list(progress(map(work, tasks), len(tasks), label))
     pool = ThreadPoolExecutor(threads)

@@ -4,24 +4,14 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 from scipy.stats import mannwhitneyu
 from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_score
 from sklearn.neighbors import NearestNeighbors
+from depth_studies import counts
 from studies import PAPER, annotate, corrected, dense, fitted, rmse, study
 
 import condo_sc as cs
-
-
-def counts(rng, depth, n_cells=1200, n_genes=600):
-    """Log-normalised counts of three types, the source sequenced at `depth` times the target's."""
-    batch = np.repeat(["t", "s"], n_cells // 2)
-    kind = np.r_[rng.choice(3, n_cells // 2, p=[0.6, 0.3, 0.1]), rng.choice(3, n_cells // 2, p=[0.1, 0.3, 0.6])]
-    rates = np.exp(rng.normal(-1.5, 1.5, n_genes) + rng.normal(0, 0.6, (3, n_genes))) * (rng.random((3, n_genes)) > 0.1)
-    raw = rng.poisson(rates[kind] * rng.gamma(3, 1 / 3, (n_cells, n_genes)) * np.where(batch == "s", depth, 1)[:, None])
-    values = np.log1p(1e3 * raw / raw.sum(axis=1, keepdims=True))
-    return annotate(sp.csr_matrix(values), batch=batch, type=kind.astype(str))
 
 
 def test_shrinkage_helps_small_studies_and_fades_in_large_ones():

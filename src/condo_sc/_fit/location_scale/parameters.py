@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import exprel
 
 from .calibration import calibrate
 from .compare import Comparison, Settings, Side
@@ -108,6 +107,6 @@ def _allow_for_floor(scale: np.ndarray, shift: np.ndarray, height: np.ndarray, s
     scale, lowest, mean = scale[genes], lowest[genes], height[genes] - lowest[genes]
     left = np.maximum((height[genes] + shift[genes] / scale) / mean, 1e-6)
     power = (mean**2 - spread[genes]) / (mean**2 + spread[genes])
-    result = shift.copy()
-    result[genes] = -scale * (lowest - mean * np.log(left) * exprel(power * np.log(left)))
+    power, result = np.where(power == 0, 1e-9, power), shift.copy()
+    result[genes] = -scale * (lowest - mean * np.expm1(power * np.log(left)) / power)
     return result

@@ -14,6 +14,8 @@ _ROUNDING = 1e-22
 _ORDINARY = np.log(4)
 # A log scale with a sampling variance under this is well measured.
 _WELL_MEASURED = 0.1
+# Two non-zero values can lie as close as they like, so their log scale has a prior even with no other gene to give one.
+_LONE_VARIANCE = 1.0
 
 
 class Scale(NamedTuple):
@@ -55,8 +57,8 @@ def spread_scale(
         log_scale, variance = shrink(Estimate(log_scale, variance), trend)
         # A gene that is too rare to give a scale borrows one; a constant gene has none.
         fitted |= np.minimum(s.rate, t.rate) < 1 - 1e-9
-    if settings.keep_zeros:  # Two non-zero values can lie as close as they like, so a log scale has a unit prior too.
-        log_scale = typical + (log_scale - typical) / (1 + variance)
+    if settings.keep_zeros:
+        log_scale = typical + (log_scale - typical) / (1 + variance / _LONE_VARIANCE)
     log_scale, variance = np.where(fitted, log_scale, 0), np.where(fitted, variance, np.nan)
     return Scale(np.exp(log_scale), variance, log_scale * (1 - converted) * pooled_share(fitted.sum()) * bool(trend))
 
@@ -105,7 +107,7 @@ def _variance_noise(side: Side, few: np.ndarray, settings: Settings) -> np.ndarr
     return (2 + excess) * few * (1 + 2 * few)
 
 
-def _ordinary(distance: np.ndarray, limit: float = _ORDINARY) -> np.ndarray:
+def _ordinary(distance: np.ndarray, limit: float) -> np.ndarray:
     """One for a logarithm within the limit, fading to zero at twice the factor."""
     return np.clip(1 - (np.abs(distance) - limit) / np.log(2), 0, 1)
 
@@ -128,4 +130,4 @@ def _in_other_units(raw: Estimate, s: Side, t: Side, detection: Detection) -> np
     """From 0 to 1, whether a scale far from one is a change of units: the mean has it too, and detection is alike."""
     means = np.log((np.abs(t.height) + 1e-150) / (np.abs(s.height) + 1e-150))
     alike = np.maximum(1 - detection.differs, np.minimum(s.rate, t.rate) ** DENSE_POWER) * np.isfinite(raw.variance)
-    return (1 - _ordinary(raw.value)) * _ordinary(raw.value - means, np.log(1.5)) * alike
+    return (1 - _ordinary(raw.value, _ORDINARY)) * _ordinary(raw.value - means, np.log(1.5)) * alike
