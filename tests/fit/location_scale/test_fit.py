@@ -26,7 +26,9 @@ def test_a_shift_of_counts_keeps_its_scale_and_narrows_the_gap(keep_zeros):
     adata = counts(np.random.default_rng(0), 3, n_genes=200)
     correction = fitted(adata, transform_type="shift", keep_zeros=keep_zeros)
     assert (correction.scale["s"] == 1).all()
-    assert rmse(type_gaps(adata, cs.pp.apply(adata, correction, out=True)), 0) < 0.6 * rmse(type_gaps(adata, adata.X), 0)
+    assert rmse(type_gaps(adata, cs.pp.apply(adata, correction, out=True)), 0) < 0.6 * rmse(
+        type_gaps(adata, adata.X), 0
+    )
 
 
 def test_no_error_is_given_for_a_scale_that_was_not_fitted():
