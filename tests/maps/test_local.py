@@ -85,7 +85,7 @@ def test_dask(study, chunks):
     adata, _, expected = study
     result = local(ad.AnnData(da.from_array(adata.X, chunks), adata.obs, adata.var)).compute()
     assert sp.issparse(result)
-    np.testing.assert_allclose(dense(result), expected, atol=1e-3)
+    np.testing.assert_allclose(dense(result), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc"])

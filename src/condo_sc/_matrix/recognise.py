@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from .threads import kernel, lean_kernel
+from .threads import kernel
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The data, indices and indptr of a CSR matrix."""
 
 # Between these numbers of standard deviations above a state's usual distance, a cell passes to the shared map.
-ALIKE, UNLIKE = 3.0, 4.0
+ALIKE, UNLIKE = 2.0, 3.0
 # A state with under this share of the likeliest one's probability gets no weight, which keeps the blend short.
 _FAINT = 0.01
 # No gene counts as more tolerances away than this, or the sum over a cell's zeros would drown the rest in rounding.
@@ -150,7 +150,7 @@ def distances(matrix: Rows, cells: np.ndarray, states: np.ndarray, landmarks: La
     return result
 
 
-@lean_kernel
+@kernel
 def _fourth(deviation: float, sharpness: float) -> float:
     square = min((deviation * sharpness) ** 2, _FARTHEST**2)
     return square * square

@@ -46,6 +46,22 @@ def test_lifts_zeros_only_where_the_target_detects_more():
         assert not ((after[others, genes] > 0) & (before[others, genes] == 0)).any()
 
 
+def test_a_marker_that_strays_into_other_types_is_not_lifted_there():
+    adata, rng = sparse(), np.random.default_rng(0)
+    values, stray = dense(adata.X), cells_of(adata, "t", "B")
+    values[stray, MARKERS["A"]] = 2.0 * (rng.random((stray.sum(), 15)) < 0.2)
+    adata.X, own = sp.csr_matrix(values), cells_of(adata, "s", "B")
+    assert (dense(local(adata))[own, MARKERS["A"]] > 0).mean() < 0.02
+
+
+def test_without_confounders_no_type_gains_anothers_markers():
+    adata, rng = sparse({batch: dict.fromkeys("AB", 200) for batch in "ts"}), np.random.default_rng(0)
+    values, source = dense(adata.X), (adata.obs["batch"] == "s").to_numpy()
+    values[source] *= rng.random(values[source].shape) < 0.4
+    adata.X = sp.csr_matrix(values)
+    assert (dense(local(adata, None))[cells_of(adata, "s", "B"), MARKERS["A"]] > 0).mean() < 0.02
+
+
 def test_the_parameters_name_the_lifted_genes():
     adata = sparse()
     before = dense(adata.X)
@@ -132,7 +148,7 @@ def test_follows_a_continuous_confounder(varies):
 def test_without_confounders_there_is_one_state():
     adata = sparse({"t": {"A": 200}, "s": {"A": 200}})
     assert set(cs.get.parameters(fit_local(adata, None), by_state=True)["state"]) == {"all"}
-    assert gap(adata, local(adata, None), "A") < 0.2 * gap(adata, adata.X, "A")
+    assert gap(adata, local(adata, None), "A") < 0.3 * gap(adata, adata.X, "A")
 
 
 def test_pairs_have_no_states():

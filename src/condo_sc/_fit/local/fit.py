@@ -15,10 +15,12 @@ from ..location_scale.presence import measured_genes
 from ..method import Method, Study
 from .classify import learn_states
 from .compare import Comparison, Consensus, Shared, compare
-from .solve import solve
+from .solve import STRAY, solve
 from .states import FEWEST_CELLS, States, find_states, gather, match, name_state
 
 _BYTES_PER_ENTRY = 200
+# Without confounders the one state holds every type, so only a gene that nearly all cells detect may be lifted.
+_EVERY_TYPE = 0.9
 
 
 def fit_local(study: Study) -> Local:
@@ -81,10 +83,11 @@ def _fill(result: Local, study: Study, states: States, lifts: bool) -> None:
     # Values of the genes that are not corrected make room for lifted zeros too.
     n_own = sum(one.moments.nonzero.sum() + one.outside.nonzero.sum() for one in study.summaries)
     allowance = lifts * study.summaries[0].moments.n_nonzero / max(n_own, 1)
+    expressed = _expressed(study, states, measured[0])
 
     def finish(i: int) -> None:
         comparison, rows = consensus.join(comparisons[i], states.own[i]), result.source == i
-        shift, lift = solve(comparison, allowance)
+        shift, lift = solve(comparison, expressed, allowance)
         silent[i] &= lift.any(axis=0) & (shared.status[i] > Status.SHIFT_ONLY)
         shared.status[i, silent[i]] = Status.SHIFT_ONLY
         changed = shared.status[i] <= Status.SHIFT_ONLY
@@ -99,6 +102,14 @@ def _fill(result: Local, study: Study, states: States, lifts: bool) -> None:
             f"{listing(np.array(study.design.batches[1:])[sources][filled.any(axis=1)])} never detects. If they were "
             f"not measured there, as after an outer join, leave them out with {option('genes')}."
         )
+
+
+def _expressed(study: Study, states: States, measured: np.ndarray) -> np.ndarray:
+    """(genes,) the rate of detection above which a state of the target counts as expressing a gene."""
+    if not study.design.confounders.shape[1]:
+        return np.full(len(measured), _EVERY_TYPE)
+    target = gather(study, states, 0, np.flatnonzero(states.sizes[0]), measured)
+    return STRAY * (target.detected / (target.seen + FEWEST_CELLS)).max(axis=0)
 
 
 def _shared(study: Study, mapping: ScaleShift, source: int) -> Shared:

@@ -5,28 +5,36 @@ import numpy as np
 from .compare import Comparison
 from .sides import TINY, floored_mean
 
-# The target clearly detects more if its rate is higher by this much, and its mean by this many standard errors.
-_MORE_DETECTED, _CLEAR = 0.1, 2.0
+# The target clearly detects more if its rate is higher by this much and by this share of the source's zeros, and its
+# mean by this many standard errors.
+_MORE_DETECTED, _OF_THE_ZEROS, _CLEAR = 0.1, 0.25, 2.0
+STRAY = 1 / 3
+"""A state that detects a gene at under this share of the highest rate is taken to have it from other cells."""
 # To make up for zeros, the other values' mean may rise this many deviations above that of the target's.
 _HIGHEST = 3.0
 _NEWTON_STEPS = 8
 
 
-def solve(comparison: Comparison, allowance: float) -> tuple[np.ndarray, np.ndarray]:
-    """(states, genes) shifts and lifts. A state may lift `allowance` zeros for each of its non-zero values."""
+def solve(comparison: Comparison, expressed: np.ndarray, allowance: float) -> tuple[np.ndarray, np.ndarray]:
+    """(states, genes) shifts and lifts.
+
+    A state may lift `allowance` zeros for each of its non-zero values, in genes that the target detects at a rate above
+    (genes,) `expressed`.
+    """
     shared, source, target, scale = comparison.shared, comparison.source, comparison.target, comparison.scale
     before = source.mapped(shared.scale, shared.shift, shared.floor)
     rate, sd, gap = source.rate, scale * source.sd, comparison.gap
     goal = shared.average(source) + gap.mean
-    clear = comparison.compared & (goal - source.average > _CLEAR * np.sqrt(gap.variance))
-    clear &= target.rate - rate > _MORE_DETECTED
+    clear = _detects_more(comparison, goal) & (target.rate > expressed)
     highest = np.maximum(np.maximum(target.mean + _HIGHEST * target.sd, before.mean), source.mean)
     lift, moving = np.zeros_like(goal), np.zeros(goal.shape, bool)
     if shared.moves_zeros:
         # Zeros that the shared map left on the floor stay there without clear evidence, or a rank test would see it.
         moving = clear | (shared.zero > 0) | (not shared.floor)
     elif allowance:
-        lift = _within(clear * _lift(comparison, goal), rate, allowance)
+        # Lifting a marker would hand it to every cell that is mistaken for the state, so its values rise if they can.
+        marker = (rate > 0.5) & (rate.min(axis=0) < STRAY * rate) & (goal < rate * (target.mean + 2 * target.sd))
+        lift = _within((clear & ~marker) * _lift(comparison, goal), rate, allowance)
     mean = np.minimum((goal - (1 - rate) * lift) / rate, np.inf if shared.signed else highest)
     if not shared.floor:
         shift = np.where(moving, goal - scale * source.average, mean - scale * source.mean)
@@ -41,6 +49,13 @@ def solve(comparison: Comparison, allowance: float) -> tuple[np.ndarray, np.ndar
             excess = share * mean + (1 - share) * np.maximum(shift, 0) - goal
             shift -= excess / np.maximum(share * slope + (1 - share) * (shift > 0), 1e-6)
     return shift, np.where(moving, np.maximum(shift, 0) if shared.floor else shift, lift)
+
+
+def _detects_more(comparison: Comparison, goal: np.ndarray) -> np.ndarray:
+    source, target = comparison.source, comparison.target
+    higher = goal - source.average > _CLEAR * np.sqrt(comparison.gap.variance)
+    more = target.rate - source.rate > np.maximum(_MORE_DETECTED, _OF_THE_ZEROS * (1 - source.rate))
+    return comparison.compared & higher & more
 
 
 def _lift(comparison: Comparison, goal: np.ndarray) -> np.ndarray:
