@@ -104,6 +104,7 @@ def test_a_rank_test_finds_nothing_without_a_batch_effect(keep_zeros):
         assert np.mean(p < 1e-3) < 0.01
 
 
+@pytest.mark.filterwarnings("ignore:The target")
 @pytest.mark.parametrize("labelled", [False, True])
 def test_a_type_that_only_the_source_has_gets_the_shared_map(labelled):
     adata = sparse({"t": SKEWED["t"], "s": SKEWED["s"] | {"D": 60}})
