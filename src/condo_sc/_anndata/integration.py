@@ -69,9 +69,9 @@ class _Computed(Delivery):
 
 
 def find_states(
-    job: Job, batch_key: str, label_key: str | None, key: str, genes: Any, rng: Any, n_comps: int = MATCHED_COMPONENTS
+    job: Job, batch_key: str, label_key: str | None, key: str, genes: Any, options: Options, n_comps: int = MATCHED_COMPONENTS
 ) -> States:
-    adata = job.adata
+    adata, n_jobs, rng = job.adata, options.n_jobs, options.rng
     check_key(key)
     if batch_key in (key, f"{key}_confidence", label_key):
         raise ValueError(f"{batch_key!r} holds the batches, and cannot hold labels or states too. Name another column.")
@@ -91,7 +91,7 @@ def find_states(
     if not job.slot.embedding:
         check_scale(components.examples, batches)
     warn_of_unassigned(batches)
-    matching = match_cells(components.points, components.members, labels.codes)
+    matching = match_cells(components.points, components.members, labels.codes, n_jobs)
     groups = linked_groups(components.members, matching.state)
     check_matches(batches, components.members, labels.codes, matching.state, groups)
     values = pd.Series(_name_states(matching.state, labels.labels), adata.obs_names, name=key)
@@ -124,7 +124,7 @@ def plan_integration(
             raise ValueError(f"{option('layer_added', layer_added)} is a name in use here. Choose another.")
         gene_job = Job.plan(adata, slot, resolve_output(slot, layer_added, False, copy), n_jobs, copy)
     with noting_warnings() as heard:
-        states = find_states(job, batch_key, label_key, STATE_KEY, genes, rng, n_comps)
+        states = find_states(job, batch_key, label_key, STATE_KEY, genes, options, n_comps)
         embedding = embed(states.components, states.matching, states.column, states.batches, n_comps, n_jobs)
         if (width := embedding.points.shape[1]) < n_comps:
             warn(f"The embedding has {width} components, not {n_comps}: the cells vary in no more directions.")

@@ -1,9 +1,11 @@
 """Laying all batches over each other, roughly, so that their cells can be clustered together."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from .._matrix.threads import run
 from .clusters import Cloud, cluster_cells, refine, whitener
 from .components import thin
 from .links import Move, lay_over
@@ -24,9 +26,9 @@ class Alignment(NamedTuple):
     """(cells,) which have a counterpart in another batch."""
 
 
-def align(points: list[np.ndarray], labels: list[np.ndarray]) -> Alignment:
+def align(points: list[np.ndarray], labels: list[np.ndarray], n_jobs: int | None) -> Alignment:
     """The first batch stays, and the others join it in their order. Then each is laid over all the rest once more."""
-    metric, clouds = _own_clusters(points, labels)
+    metric, clouds = _own_clusters(points, labels, n_jobs)
     moves, label = [Move.none(cloud) for cloud in clouds], np.concatenate(labels)
     moved, edges = np.concatenate([cloud.points for cloud in clouds]), np.cumsum([0, *map(len, points)])
     linked = np.zeros(len(moved), bool)
@@ -40,8 +42,7 @@ def align(points: list[np.ndarray], labels: list[np.ndarray]) -> Alignment:
     # The pool doubles between clusterings, which keeps the cost in proportion to the number of batches.
     pool, done = clouds[0], 1
     while done < len(clouds):
-        for batch in range(done, done := min(2 * done, len(clouds))):
-            join(batch, pool)
+        run(partial(join, pool=pool), range(done, done := min(2 * done, len(clouds))), n_jobs, "Matching")
         cells = thin(np.arange(edges[done]), _CELLS_IN_POOL)
         pool = cluster_cells(moved[cells], label[cells], 1000)
     if len(clouds) == 2:
@@ -54,19 +55,20 @@ def align(points: list[np.ndarray], labels: list[np.ndarray]) -> Alignment:
     return Alignment(metric, clouds, moves, moved, linked)
 
 
-def _own_clusters(points: list[np.ndarray], labels: list[np.ndarray]) -> tuple[np.ndarray, list[Cloud]]:
+def _own_clusters(
+    points: list[np.ndarray], labels: list[np.ndarray], n_jobs: int | None
+) -> tuple[np.ndarray, list[Cloud]]:
     """Cluster each batch alone. Rounder clusters give a better metric, and that gives better clusters."""
     # Clusters are refined as if of unit variance, so the first are found on about that scale.
     unit = np.sqrt(np.concatenate([own - own.mean(axis=0) for own in points]).var(axis=0).min()) or 1.0
-    clouds = [cluster_cells(own / unit, label, 400) for own, label in zip(points, labels, strict=True)]
-    for step in range(4):
-        unscaled = [Cloud(own, cloud.cluster, cloud.label) for own, cloud in zip(points, clouds, strict=True)]
-        metric = whitener(unscaled, _RIDGE)
-        clouds = [
-            cluster_cells(scaled, cloud.label)
-            if step % 2
-            else Cloud(scaled, refine(scaled, cloud.cluster), cloud.label)
-            for cloud in unscaled
-            for scaled in [cloud.points @ metric]
-        ]
+    clouds = run(lambda i: cluster_cells(points[i] / unit, labels[i], 400), range(len(points)), n_jobs, "Clustering")
+    for afresh in (False, True, False, True):
+        clouds = [Cloud(own, cloud.cluster, cloud.label) for own, cloud in zip(points, clouds, strict=True)]
+        metric = whitener(clouds, _RIDGE)
+        clouds = run(partial(_recluster, metric=metric, afresh=afresh), clouds, n_jobs, "Clustering")
     return metric, clouds
+
+
+def _recluster(cloud: Cloud, metric: np.ndarray, afresh: bool) -> Cloud:
+    points = cloud.points @ metric
+    return cluster_cells(points, cloud.label) if afresh else Cloud(points, refine(points, cloud.cluster), cloud.label)

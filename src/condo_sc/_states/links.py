@@ -137,14 +137,25 @@ def _bend(links: Links, move: Move, middle: np.ndarray, spread: float, shared: f
     prior = covariance(straight)
     noise = links.noise / spread + _LINK_VARIANCE / links.strength + 1e6 * (links.labels < 0)
     # What the links between other clusters predict for each: related types are moved alike, if not equally far.
-    apart, total = (links.own != links.own[:, None]) & (links.other != links.other[:, None]), prior + np.diag(noise)
-    predicted = np.array(
-        [prior[link, rest] @ np.linalg.solve(total[rest][:, rest], gaps[rest]) for link, rest in enumerate(apart)]
-    )
+    related = (links.own == links.own[:, None]) | (links.other == links.other[:, None])
+    predicted = _held_out(prior + np.diag(noise), gaps, related)
     predicted *= np.clip((predicted * gaps).sum(axis=1) / (np.square(predicted).sum(axis=1) + 1e-9), 0, 2)[:, None]
     believed = _believe(links, links.moved(move), gaps, predicted, spread, shared)
     weights = np.linalg.solve(prior + np.diag(np.where(believed, noise, 1e9)), gaps)
     return replace(move, offsets=covariance(move.scale * move.centres + move.shift) @ weights), believed
+
+
+def _held_out(covariance: np.ndarray, values: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    """Each row of `values` as predicted without the rows that its own row of `hidden` marks, itself among them.
+
+    The errors on a hidden block are its rows of ``precision @ values``, times the inverse of its block of `precision`.
+    """
+    precision, own = np.linalg.inv(covariance), np.arange(len(values))
+    # Each row's hidden ones come first, itself at their head, and the padding is uncoupled from them.
+    rows = np.argsort(-(hidden + np.eye(len(own))), axis=1, kind="stable")[:, : hidden.sum(axis=1).max()]
+    real, identity = hidden[own[:, None], rows], np.eye(rows.shape[1])
+    blocks = np.where(real[:, :, None] & real[:, None], precision[rows[:, :, None], rows[:, None]], identity)
+    return values - (np.linalg.inv(blocks)[:, :1] @ (precision @ values)[rows])[:, 0]
 
 
 def _believe(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from .._matrix.threads import spans
+from .._matrix.threads import run, serial_blas, spans
 from .align import align
 from .clusters import Cloud, cluster_cells, compact, separations
 from .components import quota, thin
@@ -35,14 +35,15 @@ class Matching(NamedTuple):
     """Their clusters within the batch."""
 
 
-def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray) -> Matching:
+@serial_blas()
+def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray, n_jobs: int | None) -> Matching:
     """`members` are the cells of each batch, the largest first. `label` has -1 where none is given."""
     # With few cells the later components are the noise of single cells.
     width = int(np.clip(0.6 * np.sqrt(sum(map(len, members))), _FEWEST_COMPONENTS, MATCHED_COMPONENTS))
     points, n_batches = points[:, :width], len(members)
     most = max(quota(np.array([len(cells) for cells in members]), _SAMPLED_CELLS), _FEWEST_SAMPLED)
     sample = [_sample(cells, label[cells], most) for cells in members]
-    aligned = align([points[cells] for cells in sample], [label[cells] for cells in sample])
+    aligned = align([points[cells] for cells in sample], [label[cells] for cells in sample], n_jobs)
     batch = np.repeat(np.arange(n_batches), [len(cells) for cells in sample])
     seen, unlabelled = label[np.concatenate(sample)], np.full(len(batch), -1)
 
@@ -56,8 +57,9 @@ def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray
     namer = _learn_labels(joint, batch, n_batches, named[batch, joint.cluster]) if label.max() >= 0 else None
 
     state, confidence = np.full(len(points), -1), np.zeros(len(points))
-    for one, cells in enumerate(members):
-        for part in (cells[span] for span in spans(len(cells), _CELLS_PER_TASK)):
+
+    def classify(one: int) -> None:
+        for part in (members[one][span] for span in spans(len(members[one]), _CELLS_PER_TASK)):
             moved = aligned.moves[one](points[part] @ aligned.metric)
             shares = softmax(mixture.scores(moved, one), axis=1)
             best = shares.argmax(axis=1)
@@ -69,6 +71,8 @@ def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray
                 own = np.where(covered, namer[1][choice], own)
                 sure = np.where(covered, _pooled(votes, namer[1], choice) * (shares @ named[one]), sure)
             state[part], confidence[part] = own, np.minimum(sure, 1) * (own >= 0)
+
+    run(classify, range(n_batches), n_jobs, "Matching")
     state[label >= 0], confidence[label >= 0] = label[label >= 0], 1
     return Matching(state, confidence, sample, [cloud.cluster for cloud in aligned.clouds])
 

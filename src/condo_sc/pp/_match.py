@@ -78,10 +78,10 @@ def match(
     >>> cs.pp.correct(adata, "batch", "condo_state", "v2", "v1")
     """
     check_anndata(adata)
-    Options(n_jobs=n_jobs, rng=rng)
+    options = Options(n_jobs=n_jobs, rng=rng)
     check_backed(adata, Slot("obs", key_added), copy)
     job = Job.plan(adata, resolve_input(layer, obsm, None), None, n_jobs)
-    states = find_states(job, batch_key, label_key, key_added, genes, rng)
+    states = find_states(job, batch_key, label_key, key_added, genes, options)
     adata = adata.copy() if copy else adata
     states.write(adata)
     return adata if copy else None
