@@ -70,7 +70,9 @@ def on_disk(n_cells):
     repeats = n_cells // block.n_obs
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "in.h5ad"
-        ad.AnnData(obs=pd.concat([block.obs] * repeats, ignore_index=True).rename(index=str), var=block.var).write(source)
+        ad.AnnData(obs=pd.concat([block.obs] * repeats, ignore_index=True).rename(index=str), var=block.var).write(
+            source
+        )
         with h5py.File(source, "a") as file:
             file.pop("X", None)
             ad.io.write_elem(file, "X", block.X)

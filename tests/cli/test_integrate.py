@@ -20,3 +20,14 @@ def test_the_command_writes_what_the_function_does(tmp_path, capsys):
     pd.testing.assert_frame_equal(written.obs.astype(str), adata.obs.astype(str))
     assert written.uns["condo_inferred"] == adata.uns["condo_inferred"]
     assert (written.X != adata.X).nnz == 0
+
+
+def test_it_also_writes_genes_a_report_and_a_map_that_apply_takes(run, tmp_path):
+    make_cells([[80, 30, 40], [30, 80, 40]]).write_h5ad(tmp_path / "in.h5ad")
+    run("integrate in.h5ad out.zarr --batch-key batch --layer-added fixed --save map.npz --report page.html")
+    run("apply in.h5ad again.h5ad --correction map.npz")
+    written, again = anndata.read_zarr(tmp_path / "out.zarr"), anndata.read_h5ad(tmp_path / "again.h5ad")
+    np.testing.assert_array_equal(again.obsm["X_condo"], written.obsm["X_condo"])
+    assert (written.layers["fixed"] != written.X).nnz > 0
+    assert "condo_state" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "--overwrite" in run("integrate in.h5ad new.h5ad --batch-key batch --save map.npz", 1).err

@@ -1,4 +1,6 @@
+import runpy
 import warnings
+from pathlib import Path
 
 import anndata
 import dask.array as da
@@ -121,3 +123,28 @@ def test_corrected_genes_close_the_gaps_within_types():
     before, after = (one.mean().loc["t2"].var().mean() for one in means)
     assert after < 0.25 * before
     assert cs.Correction.from_anndata(adata, "fixed").options["transform_type"] == "local"
+
+
+def test_a_dask_cluster_gives_the_same_result(integrated):
+    distributed = pytest.importorskip("distributed")
+    adata = make_cells(SIZES)
+    adata.X = da.from_array(adata.X, (150, -1))
+    with distributed.Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None):
+        cs.pp.integrate(adata, "batch", n_comps=12)
+    np.testing.assert_array_equal(adata.obsm["X_condo"], integrated.obsm["X_condo"])
+
+
+def test_labels_that_are_swapped_in_one_batch_get_a_warning():
+    adata = make_cells([[50, 50, 50, 50], [40, 40, 40, 40]])
+    truth = adata.obs["truth"].astype(str)
+    adata.obs["label"] = truth.where(adata.obs["batch"] == "b0", truth.replace({"t0": "t1", "t1": "t0"}))
+    with pytest.warns(UserWarning, match="seem to differ in meaning"):
+        cs.pp.integrate(adata, "batch", "label", n_comps=12)
+
+
+def test_real_batches_mix_and_stay_pure(data_folder):
+    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "integration.py"))
+    adata = benchmark["read"](data_folder, "pbmc_3chemistries")
+    before, after = (benchmark["neighbourhoods"](adata, benchmark[name](adata)) for name in ("uncorrected", "condo"))
+    assert before["mixing"] < 0.5 < 0.9 < after["mixing"]
+    assert after["purity"] > before["purity"]

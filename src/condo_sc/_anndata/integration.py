@@ -69,7 +69,13 @@ class _Computed(Delivery):
 
 
 def find_states(
-    job: Job, batch_key: str, label_key: str | None, key: str, genes: Any, options: Options, n_comps: int = MATCHED_COMPONENTS
+    job: Job,
+    batch_key: str,
+    label_key: str | None,
+    key: str,
+    genes: Any,
+    options: Options,
+    n_comps: int = MATCHED_COMPONENTS,
 ) -> States:
     adata, n_jobs, rng = job.adata, options.n_jobs, options.rng
     check_key(key)

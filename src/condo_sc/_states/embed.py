@@ -12,6 +12,7 @@ from .._design.batches import Batches
 from .._design.design import build_design
 from .._design.overlap import overlap_table
 from .._fit.affine.fit import fit_affine
+from .._fit.checks.labels import check_labels
 from .._fit.method import Study
 from .._fit.options import Options
 from .._maps.projection import Projection
@@ -60,7 +61,10 @@ def embed(
         inside = Batches(batches.key, tuple(labels), batches.positions(labels)[cells])
         design = build_design(inside, states.iloc[cells].to_frame(), None, labels[0], options.layout, n_features=width)
         values, columns = InMemory(points[cells], n_jobs), np.arange(width)
-        fitted = fit_affine(Study(design, summarise(values, design, columns), options, options, values, columns))
+        study = Study(design, summarise(values, design, columns), options, options, values, columns)
+        if matching.labelled:
+            check_labels(study)
+        fitted = fit_affine(study)
         matrix[own[1:]], shift[own[1:]] = fitted.matrix, fitted.shift
         tables.append(overlap_table(design))
     mapping = Projection(axes.columns, axes.centre, axes.loadings[:, :n_comps] @ metric, matrix[1:], shift[1:])

@@ -22,6 +22,7 @@ _CELLS_PER_TASK = 2**15
 _DISTINCT_STATES = 2.5
 _SAME_TYPE = 3.4
 _REACH = (3.0, 6.5)
+_RIM, _FEW_CELLS = 2.0, 12
 _LINKED_SHARE = 0.3
 
 
@@ -33,6 +34,8 @@ class Matching(NamedTuple):
     """Some cells of each batch."""
     clusters: list[np.ndarray]
     """Their clusters within the batch."""
+    labelled: bool
+    """Whether two batches or more were given labels, which may then disagree."""
 
 
 @serial_blas()
@@ -74,7 +77,9 @@ def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray
 
     run(classify, range(n_batches), n_jobs, "Matching")
     state[label >= 0], confidence[label >= 0] = label[label >= 0], 1
-    return Matching(state, confidence, sample, [cloud.cluster for cloud in aligned.clouds])
+    return Matching(
+        state, confidence, sample, [cloud.cluster for cloud in aligned.clouds], len(np.unique(batch[seen >= 0])) > 1
+    )
 
 
 def _sample(cells: np.ndarray, label: np.ndarray, most: int) -> np.ndarray:
@@ -108,6 +113,8 @@ def _judge(joint: Cloud, batch: np.ndarray, n_batches: int, linked: np.ndarray) 
         return np.bincount(group, cells, shape[0] * shape[1]).reshape(shape)
 
     sizes, labelled, apart = count(), count(joint.label >= 0), separations(joint)
+    # A few cells on the rim of a type make a cluster that looks farther from it than a large one would.
+    apart -= _RIM * (joint.sizes < _FEW_CELLS)[:, None]
     shared = count(linked) > _LINKED_SHARE * sizes
     shared &= shared.sum(axis=0) > 1
     # A batch with few cells of a type is not in all of its clusters.
