@@ -6,6 +6,7 @@ from anndata import AnnData
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
 from sklearn.decomposition import PCA
+from sklearn.neighbors import NearestNeighbors
 
 import condo_sc as cs
 
@@ -152,6 +153,78 @@ def test_parameters_names_the_extremes():
     assert ends <= {text.get_text() for text in ax.texts}
     assert all(text.xy == pytest.approx(table.loc[text.get_text(), ["shift", "scale"]].tolist()) for text in ax.texts)
     assert not cs.pl.parameters(adata, n_labels=0).texts
+
+
+def test_pca_finds_the_component_that_the_first_two_hide():
+    rng = np.random.default_rng(0)
+    obs = pd.DataFrame({"batch": np.resize(["a", "b"], 400)}).rename(index=str)
+    values = rng.normal(size=(400, 6)) * [9, 7, 5, 0.2, 1, 1]
+    values[1::2, 3] += 5
+    adata = AnnData(values, obs=obs, obsm={"X_other": values})
+    assert cs.pl.pca(adata, "batch", [])[0, 0].get_title() == "Before (batches differ in PC4)"
+    for components in ("batch", (1, 4)):
+        ax = cs.pl.pca(adata, "batch", [], components=components)[0, 0]
+        assert (ax.get_title(), ax.get_ylabel()[:3]) == ("Before", "PC4")
+        assert np.abs(ax.collections[1].get_offsets()[:, 1]).min() > 1.5
+    ax = cs.pl.pca(adata, "batch", [], after="obsm.X_other", components="batch")[0, 1]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("X_other 1", "X_other 4")
+    np.testing.assert_array_equal(np.sort(ax.collections[1].get_offsets()[:, 1]), np.sort(values[:, 3]))
+    for components in ((0, 1), "first", (1, 7)):
+        with pytest.raises(ValueError, match="components"):
+            cs.pl.pca(adata, "batch", [], components=components)
+
+
+def test_umap_parts_the_batches_before_and_blends_them_after():
+    adata = corrected(n_cells=150, effect=6, skew=1)
+    strangers = []
+    for ax in cs.pl.umap(adata, color="batch")[0]:
+        dots = ax.collections[1]
+        near = NearestNeighbors(n_neighbors=5).fit(np.array(dots.get_offsets())).kneighbors(return_distance=False)
+        red = dots.get_facecolors()[:, 0]
+        strangers.append((red[near] != red[:, None]).mean())
+    assert strangers[0] < 0.05 < 0.3 < strangers[1]
+    assert not adata.obsm
+    with pytest.raises(ValueError, match=r"cs\.pl\.pca"):
+        cs.pl.umap(adata[::15])
+
+
+def test_a_group_of_zeros_has_no_bar():
+    adata = cs.datasets.simulate(300, 20, n_types=3)
+    adata.X = adata.X.toarray()
+    adata.X[adata.obs["cell_type"] == adata.obs["cell_type"].cat.categories[0], 0] = 0
+    (ax,) = cs.pl.gene(adata, "gene1", "batch", "cell_type")
+    ends = np.array([bars[2][0].get_segments() for bars in ax.containers])[..., 1]
+    assert not ends[:, 0].any()
+    assert ends.min() == 0 < ends.max()
+
+
+def test_many_batches_give_a_table_of_means():
+    adata = cs.datasets.simulate(900, 5, n_batches=24, n_types=2, sparse=False, skew=1)
+    (ax,) = cs.pl.gene(adata, "gene1", "batch", "cell_type")
+    means = adata.to_df()["gene1"].groupby([adata.obs["batch"], adata.obs["cell_type"]], observed=True).mean().unstack()
+    rows = [text.get_text() for text in ax.get_yticklabels()]
+    np.testing.assert_allclose(ax.images[0].get_array(), means.loc[rows], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "key_added"), [("location-scale", None), ("local", "condo"), ("affine", "condo")])
+def test_parameters_shows_how_far_each_gene_moved(kind, key_added):
+    adata = cs.datasets.simulate(300, 20, n_types=3, sparse=False)
+    source, before = (adata.obs["batch"] == "v2").to_numpy(), adata.X.copy()
+    cs.pp.correct(adata, "batch", "cell_type", target="v1", key_added=key_added, transform_type=kind)
+    moved = ((adata.layers[key_added] if key_added else adata.X) - before)[source].mean(axis=0)
+    ax = cs.pl.parameters(adata)
+    np.testing.assert_allclose(np.sort(ax.collections[0].get_offsets()[:, 0]), np.sort(moved), atol=1e-3)
+    assert adata.var_names[np.abs(moved).argmax()] in {text.get_text() for text in ax.texts}
+    assert len(cs.pl.gene(adata, "gene1", before=AnnData(before, adata.obs, adata.var))) == 2
+
+
+def test_compare_hatches_what_was_not_cross_validated():
+    scores = {"mixing": [0.1, 0.8, 0.9], "harm": [0, 2, np.nan], "ilisi": np.nan}
+    table = pd.DataFrame(scores | {"cross_validated": [False, True, False]}, ["uncorrected", *AWKWARD[:2]])
+    harm, mixing = axes = cs.pl.compare(table)
+    assert [(bar.get_width(), bool(bar.get_hatch())) for bar in mixing.patches] == [(0.1, 0), (0.8, 0), (0.9, 1)]
+    assert harm.texts[2].get_text() == "n/a"
+    assert {*AWKWARD[:2], "not cross-validated"} <= {text.get_text() for text in drawn_texts(axes)}
 
 
 def test_bad_requests_open_no_figure():

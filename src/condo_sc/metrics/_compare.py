@@ -77,6 +77,7 @@ def compare(
     # All are measured against one before, so that the rows can be compared.
     cells = choose_cells(first, None, target, max_cells, cv if recorded else None, np.random.default_rng(rng))
     baseline, rows, folded = first.before.sample(cells.index), {}, {UNCORRECTED: False}
+    mixed = len({slot.embedding for slot in (first.before.slot, *slots.values())}) > 1
     for name, pair in pairs.items():
         folded[name] = bool(cv and pair.correction)
         if folded[name]:
@@ -86,7 +87,7 @@ def compare(
             versions = [(held, early, late) for (held, early, _), late in zip(folds, results_by_fold, strict=True)]
         else:
             versions = list(as_they_are(cells, baseline, _finished(pair, cells.index, baseline.counts)))
-        scores = tally(versions, cells).overall
+        scores = tally(versions, cells, mixed).overall
         scores.loc["gap"] /= scores.loc["gap", "before"] or np.nan
         rows[UNCORRECTED] = rows.get(UNCORRECTED, scores["before"]).fillna(scores["before"])
         rows[name] = scores["after"]

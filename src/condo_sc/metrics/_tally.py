@@ -31,7 +31,8 @@ class Tally:
     """One for each set of cells, if both sides hold genes."""
 
 
-def tally(versions: Iterable[Version], cells: Cells) -> Tally:
+def tally(versions: Iterable[Version], cells: Cells, in_components: bool = False) -> Tally:
+    """`in_components` measures gaps as when genes are compared with an embedding."""
     # Folds are never pooled before scoring: their errors cancel, which would flatter the fit all over again.
     totals, squares, strangers, purities = ({side: [] for side in SIDES} for _ in range(4))  # type: ignore[var-annotated]
     changes = []
@@ -41,10 +42,9 @@ def tally(versions: Iterable[Version], cells: Cells) -> Tally:
         if cells.keys is not None and not (before.embedding or after.embedding):
             changes.append(_gaps.changes([before, after], own))
             harm = changes[-1].harm
-        elif after.embedding and not before.embedding:
-            # Components gather a batch effect that genes spread thin, so the two gaps need like spaces.
-            components = _scores.principal_components(before, after.width)[0]
-            before = Sample(before.name, components, np.arange(len(own)))
+        if in_components or before.embedding != after.embedding:
+            # Components gather a batch effect that genes spread thin, so gaps need like spaces.
+            before, after = (Sample("", place[:, : _scores.N_COMPONENTS], np.arange(len(own))) for place in points)
         for side, sample, place in zip(SIDES, (before, after), points, strict=True):
             scores = {
                 "neighbors_kept": _scores.neighbors_kept(points[0], place, own.batch),
