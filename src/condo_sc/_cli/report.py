@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from anndata import AnnData
-from anndata.io import read_elem
 
 from .._anndata.workflow import Delivery
 from .data import Data
@@ -21,10 +20,7 @@ def reporting(data: Data, delivery: Delivery) -> Iterator[None]:
     before = AnnData(obs=adata.obs, var=adata.var)
     slot.write(before, slot.read(adata))
     yield
-    for name, value in adata.uns.items():
-        if name in ("condo_inferred", "condo_table") or name.endswith("_colors"):
-            unread = value is None and data.root is not None
-            before.uns[name] = read_elem(data.root["uns"][name]) if unread else value  # type: ignore[index]
+    before.uns = {name: value for name, value in adata.uns.items() if value is not None}
 
     from .._report.report import report_delivery
 

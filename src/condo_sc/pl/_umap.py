@@ -1,6 +1,5 @@
 """A UMAP before and after."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -60,15 +59,16 @@ def umap(
 def views(samples: list[Sample], rng: int | np.random.Generator | None) -> list[View]:
     if len(samples[0]) < _FEWEST_CELLS:
         raise ValueError(f"A UMAP of {len(samples[0])} samples would mislead. Use cs.pl.pca below {_FEWEST_CELLS}.")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ImportWarning)  # Of optional parts that are not used here.
-        from umap import UMAP
+    import scanpy as sc
 
     seed, layouts = int(np.random.default_rng(rng).integers(2**31)), []
     for sample in samples:
         points = principal_components(sample, max(sample.width, 2) if sample.embedding else _COMPONENTS)[0]
-        model = UMAP(n_neighbors=_NEIGHBORS, min_dist=0.5, init="pca", random_state=seed, n_jobs=1)
-        layout = model.fit_transform(points).astype(float)
+        cells = AnnData(points.astype(np.float32))
+        sc.pp.neighbors(cells, _NEIGHBORS, use_rep="X", transformer="sklearn")
+        # Starting from the leading components keeps islands in their places from one side to the other.
+        sc.tl.umap(cells, init_pos=points[:, :2], random_state=seed)
+        layout = next(iter(cells.obsm.values())).astype(float)
         layouts.append(layout - layout.mean(axis=0))
     # A layout's orientation is arbitrary, and a turned picture would look like a change.
     layouts[-1] = layouts[-1] @ orthogonal_procrustes(layouts[-1], layouts[0])[0]
