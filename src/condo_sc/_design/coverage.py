@@ -1,7 +1,6 @@
 """Which strata each batch covers, and with how many cells."""
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from .._matrix.threads import spans
 from .strata import Strata
@@ -41,6 +40,8 @@ def _similarity(strata: Strata, span: slice, sizes: np.ndarray, additive: bool) 
     else:
         similarity = (strata.level[:, None] == strata.level[span]).astype(float)
     if strata.position.size:
+        from scipy.spatial.distance import cdist
+
         squares = cdist(strata.position, strata.position[span], "sqeuclidean")
         similarity *= np.exp(-0.5 * np.minimum(squares / _bandwidth(strata, sizes) ** 2, 100))
     return similarity

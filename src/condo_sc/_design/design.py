@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from .._utils.messages import listing, option
 from .batches import Batches, as_list
@@ -89,6 +88,8 @@ class Design:
         others = np.delete(np.arange(len(self.batches)), batch)
         if batch == 0 or len(self.rounds) < 2:
             return others
+        from scipy.sparse.csgraph import connected_components
+
         component = connected_components(self._touching[np.ix_(others, others)], directed=False)[1]
         return others[component == component[0]]
 

@@ -55,17 +55,18 @@ def check_balance(design: Design, single_cells: bool) -> None:
     """
     lopsided = []
     for name, column in design.confounders.items():
+        continuous = name in design.strata.continuous
+        if design.strata.gram is not None and not continuous:
+            continue
+        if single_cells and (continuous or design.strata.values[name].map(str).nunique() > 2):
+            continue
         known = (design.cell_batch >= 0) & column.notna().to_numpy()
         batch, sizes = design.cell_batch[known], np.bincount(design.cell_batch[known])
-        if name in design.strata.continuous:
-            if single_cells:
-                continue
+        if continuous:
             numbers = column[known].to_numpy(float)
             means = (np.bincount(batch, numbers) / sizes)[:, None]
             variances = np.bincount(batch, (numbers - means[batch, 0]) ** 2) / sizes
         else:
-            if design.strata.gram is not None or (single_cells and design.strata.values[name].map(str).nunique() > 2):
-                continue
             codes, levels = pd.factorize(column[known].astype(str))
             counts = np.bincount(batch * len(levels) + codes, minlength=len(sizes) * len(levels))
             means = counts.reshape(len(sizes), -1) / sizes[:, None]

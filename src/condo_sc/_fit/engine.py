@@ -1,6 +1,5 @@
 """One fit from start to end, for every entry point."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -23,16 +22,14 @@ from .checks.failed import find_failed
 from .checks.floors import find_floor, without_stray_negatives
 from .checks.labels import check_labels
 from .checks.normalisation import check_batches_alike, remember
-from .checks.outcome import check_outcome
+from .checks.outcome import check_outcome, check_range
 from .checks.values import check_counts, check_missing, check_scale, warn_of_stray_negatives
 from .method import Study
 from .options import Options
 from .target import best_target, question_target
+from .zeros import eased, keeps_zeros
 
 MAX_MIXED_FEATURES = 500
-# Zeros stay zero past either of these shares. Near them the two maps agree, since one lifts only the zeros of genes
-# that the target clearly detects more often.
-_ZEROS_IN_ALL, _ZEROS_IN_TARGET = 0.5, 0.4
 # More rows than these are taken to be single cells.
 _MOST_SAMPLES, _MOST_SPARSE_SAMPLES = 2000, 200
 _WIDEST_EMBEDDING = 50
@@ -101,8 +98,10 @@ def estimate(matrix: Matrix, request: Request, options: Options, selected: np.nd
     study = Study(design, evidence.summaries, settled, options, lowered, columns)
     if not (odd or options.method.takes_counts):
         check_labels(study)
-    mapping = options.method.fit(study)
+    mapping = eased(options.method.fit(study), study, evidence.rate[1:])
     check_outcome(mapping, evidence)
+    if logged and not odd and options.shrink:
+        check_range(mapping, evidence)
     if isinstance(lowered, Lowered):
         floors = lowered.floor[:, columns]
         new_floor = np.repeat(floors[:1], len(floors) - 1, axis=0)
@@ -162,7 +161,7 @@ def _among_unnamed(matrix: Matrix, request: Request, options: Options, design: D
 
 def _choose_target(evidence: Evidence, options: Options, n_candidates: int) -> int:
     """The best of the design's first few batches. Its own target is the one that the labels favour."""
-    bound = _keeps_zeros(options, evidence.summaries, evidence.matrix.shape[1], range(n_candidates))
+    bound = keeps_zeros(options, evidence.summaries, evidence.matrix.shape[1], range(n_candidates))
     best = best_target(evidence, n_candidates) if bound else 0
     why = "the others can reach it best" if best else "it covers the others best"
     # The user did not ask for this choice and it shapes the result, so it shows at the default log level.
@@ -198,26 +197,9 @@ def estimate_across(source: Matrix, target: Matrix, request: Request, options: O
 def resolve(options: Options, design: Design, summaries: list[Summary], width: int) -> Options:
     """Settle the automatic options, from a pass over a matrix of `width` columns, and say how."""
     positive = not summaries[0].moments.negative
-    options = _settle(options, design, positive, _keeps_zeros(options, summaries, width, targets=[0]))
+    options = _settle(options, design, positive, keeps_zeros(options, summaries, width))
     inform(f"Using model={options.model!r}, keep_zeros={options.keep_zeros}, nonnegative={options.nonnegative}.")
     return options
-
-
-def _keeps_zeros(options: Options, summaries: list[Summary], width: int, targets: Iterable[int]) -> bool:
-    """Whether zeros stay zero with one of these batches as the target."""
-    seen, method = summaries[0].moments, options.method
-    if options.keep_zeros is not None or method.mixes_features:
-        return bool(options.keep_zeros)
-    if method.lifts_zeros and not seen.negative:
-        return True
-    if seen.mean.shape[1] < width:
-        # The choice of genes must have no say, and of the other columns only the totals are known.
-        n_values = sum(one.sizes.sum() + one.n_outside for one in summaries) * width - seen.n_missing
-        return bool(seen.n_nonzero < (1 - _ZEROS_IN_TARGET) * n_values)
-    nonzero = np.array([one.moments.nonzero.sum() for one in summaries])
-    n_values = np.array([one.sizes.sum() * width - one.moments.missing.sum() for one in summaries])
-    sparse_target = any(nonzero[batch] < (1 - _ZEROS_IN_TARGET) * n_values[batch] for batch in targets)
-    return sparse_target or bool(nonzero.sum() < (1 - _ZEROS_IN_ALL) * n_values.sum())
 
 
 def _settle(options: Options, design: Design, positive: bool, keep_zeros: bool) -> Options:

@@ -9,7 +9,7 @@ _MOST_ENTRIES, _MOST_GENES, _FEWEST_GENES = 2**19, 2000, 200
 # A gap matters once it shows in the mean of a neighbourhood of this many cells.
 _NEIGHBOURHOOD = 20
 # Gains in merit. The labels' choice stands unless another is clearly better; the user's is questioned if much worse.
-_CLEARLY_BETTER, _MUCH_BETTER = 0.05, 0.2
+_CLEARLY_BETTER, _MUCH_BETTER = 0.05, 0.36
 
 
 def out_of_reach(evidence: Evidence) -> np.ndarray:

@@ -112,6 +112,16 @@ def test_arrays_on_the_wrong_scale(change, words):
         cs.pp.fit(holding(adata, change(adata.X)), *DESIGN)
 
 
+def test_scales_that_carry_genes_out_of_range():
+    adata = arrays(400)
+    adata.X = adata.X - adata.X.mean(axis=0)
+    adata.X[200:, :5] /= 4
+    adata.X[399, :5] = adata.X.max()
+    adata.X[:200, :5] *= 1.5
+    with pytest.warns(UserWarning, match="far beyond the range"):
+        cs.pp.fit(adata, *DESIGN)
+
+
 def test_an_embedding_may_have_any_scale():
     adata = arrays(40)
     adata.obsm["X_topics"] = 1 / (1 + np.exp(8 - adata.X))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from .evidence import Evidence
+from .values import LARGEST_LOGARITHM
 
 _FEWEST_GENES, _FEWEST_CELLS = 5, 3
 # A batch is searched if its mean squared distance from its centre is this many times that of its typical cell.
@@ -19,7 +20,9 @@ _HARMFUL = 0.25
 def find_failed(evidence: Evidence) -> np.ndarray:
     """The positions of such cells. Only a batch whose moments point to them is read again."""
     design, n_genes = evidence.design, len(evidence.columns)
-    batches = _suspicious(evidence) if n_genes >= _FEWEST_GENES else np.empty(0, int)
+    # Among unlogged values some sample always stands out, and they have a warning of their own.
+    logged = np.mean(np.fmax.reduce(evidence.values, axis=1) > LARGEST_LOGARITHM) < 0.5 or evidence.negative
+    batches = _suspicious(evidence) if logged and n_genes >= _FEWEST_GENES else np.empty(0, int)
     cells = np.flatnonzero(np.isin(design.cell_batch, batches) & (design.cell_stratum >= 0))
     if not len(cells):
         return cells

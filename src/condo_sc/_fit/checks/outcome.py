@@ -1,4 +1,4 @@
-"""Whether the fit learned anything for each source."""
+"""Whether the fit learned anything for each source, and whether that is credible."""
 
 import numpy as np
 
@@ -6,6 +6,10 @@ from ..._design.design import Design
 from ..._maps.base import Map, Status
 from ..._utils.messages import listing, option, warn
 from .evidence import Evidence
+
+_FEWEST_GENES = 20
+# A gene is overstretched if its scale is this many times the usual one, and takes it this far past the largest value.
+_STRETCHED, _BEYOND = 2, 1.5
 
 
 def check_outcome(mapping: Map, evidence: Evidence) -> None:
@@ -22,6 +26,23 @@ def check_outcome(mapping: Map, evidence: Evidence) -> None:
     if not corrected.any() and owed.any():
         raise ValueError(f"No gene can be corrected, so batch {names} would come back unchanged. {cause}")
     warn(f"Batch {names} comes back unchanged in {'most genes' if corrected[sources].any() else 'every gene'}. {cause}")
+
+
+def check_range(mapping: Map, evidence: Evidence) -> None:
+    """Warn if unusual scales carry genes far beyond every value that was measured."""
+    arrays, largest = mapping.parameters(), evidence.totals.largest
+    if "scale" not in arrays or largest.shape[1] < _FEWEST_GENES or (top := largest.max()) <= 0:
+        return
+    scale = arrays["scale"]
+    reached = scale * largest[1:] + arrays["shift"]
+    beyond = reached > _BEYOND * top
+    if beyond.any() and (beyond := beyond & (scale > _STRETCHED * np.median(scale, axis=1, keepdims=True))).any():
+        warn(
+            f"Scales of up to {scale[beyond].max():.1f} stretch {beyond.any(axis=0).sum():,} genes far beyond the "
+            "range of the data. That happens when undetected values lie near a floor but not on it, as in Pearson "
+            "residuals, after sc.pp.regress_out, or in an array's background. Correct the log-normalised values "
+            f"before such steps, or use {option('transform_type', 'shift')}."
+        )
 
 
 def _mostly_shown(evidence: Evidence, batch: int) -> np.ndarray:

@@ -10,7 +10,7 @@ RAW_COUNTS = (
     "run sc.pp.normalize_total and sc.pp.log1p first, or cs.pp.log_cpm for bulk samples."
 )
 # The base 2 logarithm of 1e12, which no instrument reports.
-_LARGEST_LOGARITHM = 40
+LARGEST_LOGARITHM = 40
 _FEWEST_GENES = 5
 _FAR_FROM_ZERO = 2.5
 
@@ -29,7 +29,7 @@ def check_scale(evidence: Evidence) -> bool:
     if len(evidence.columns) < _FEWEST_GENES:
         return False
     top = largest.max(axis=1)
-    unlogged = np.array([high > _LARGEST_LOGARITHM and _is_unlogged(evidence, b) for b, high in enumerate(top)])
+    unlogged = np.array([high > LARGEST_LOGARITHM and _is_unlogged(evidence, b) for b, high in enumerate(top)])
     counts = np.array([high > 1 and _is_whole(evidence, b) for b, high in enumerate(top)])
     if counts.any() and not (counts.all() or (counts | unlogged).all()):
         warn(
@@ -68,7 +68,7 @@ def _is_unlogged(evidence: Evidence, batch: int) -> bool:
     if np.quantile(mean, 0.05) <= 0:
         return False
     wide = evidence.totals.largest[batch].max() > 10 * np.quantile(mean, 0.25)
-    return bool(wide or (np.median(mean) > _LARGEST_LOGARITHM and np.median(sd / mean) > 0.1))
+    return bool(wide or (np.median(mean) > LARGEST_LOGARITHM and np.median(sd / mean) > 0.1))
 
 
 def _proportions(evidence: Evidence) -> str | None:
