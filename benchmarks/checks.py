@@ -42,9 +42,7 @@ def measure(n_cells, n_genes, n_batches):
         )
 
     bare, whole = fastest(unchecked), fastest(lambda: estimate(matrix, request, options))
-    print(
-        f"{n_cells:,} x {n_genes:,} in {n_batches} batches: {whole:.2f} s, {1 - bare / whole:.0%} of it checks"
-    )
+    print(f"{n_cells:,} x {n_genes:,} in {n_batches} batches: {whole:.2f} s, {1 - bare / whole:.0%} of it checks")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def keeps_zeros(options: Options, summaries: list[Summary], width: int, targets:
         return bool(options.keep_zeros)
     if options.method.lifts_zeros and not summaries[0].moments.negative:
         return True
-    return _zeros_lacking(summaries, width, targets) < 0
+    return bool(_zeros_lacking(summaries, width, targets) < 0)
 
 
 def eased(mapping: Map, study: Study, rate: np.ndarray) -> Map:
