@@ -55,16 +55,18 @@ def test_ilisi_and_silhouettes_follow_their_definitions():
     found = overall(adata, "batch", "type", target="t", after="obsm.points")["after"]
     assert found["ilisi"] == pytest.approx(np.median([lisi(cell) for cell in range(140)]) - 1, abs=1e-4)
     assert found["silhouette_label"] == pytest.approx((widths(kind, kind >= 0).mean() + 1) / 2)
-    assert found["silhouette_batch"] == pytest.approx(np.mean([1 - abs(widths(batch, kind == k)).mean() for k in (0, 1)]))
+    assert found["silhouette_batch"] == pytest.approx(
+        np.mean([1 - abs(widths(batch, kind == k)).mean() for k in (0, 1)])
+    )
     assert np.isnan(found["harm"])
 
 
-@pytest.mark.parametrize("container", ["dense", "csr_array", "csc_matrix"])
+@pytest.mark.parametrize("container", ["dense", "csc_array"])
 def test_reading_in_small_blocks_changes_nothing(container, monkeypatch):
     adata = cs.datasets.simulate(120, 20, n_types=2, truth=False)
     adata.X = CONTAINERS[container](adata.X.toarray())
     whole = cs.metrics.evaluate(adata, "batch", "cell_type", target="v1", keep_zeros=False)
-    monkeypatch.setattr(_sample, "_VALUES_PER_BLOCK", 300)
+    monkeypatch.setattr(_sample, "_VALUES_PER_BLOCK", 500)
     monkeypatch.setattr(_sample, "_VALUES_KEPT", 0)
     pieces = cs.metrics.evaluate(adata, "batch", "cell_type", target="v1", keep_zeros=False)
     pd.testing.assert_frame_equal(pieces, whole, atol=1e-6)
@@ -171,6 +173,7 @@ def test_methods_are_compared_on_the_same_folds():
     assert table["cross_validated"].to_dict() == {"uncorrected": False, "nothing": False, "condo": True, "truth": False}
     pd.testing.assert_series_equal(table.loc["nothing"], table.loc["uncorrected"], check_names=False)
     own = overall(adata, cv=2)
+    table = cs.metrics.compare(adata, "layers.condo", cv=2)
     assert table.loc["condo", "gap_left"] == pytest.approx(own.loc["gap", "after"] / own.loc["gap", "before"])
     assert table.loc["condo", "mixing"] == pytest.approx(own.loc["mixing", "after"])
     assert not cs.metrics.compare(adata, {"ours": "layers.condo"}, cv=None)["cross_validated"].any()

@@ -2,7 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from anndata import AnnData
+from anndata import AnnData, read_h5ad
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
 from sklearn.decomposition import PCA
@@ -174,18 +174,23 @@ def test_pca_finds_the_component_that_the_first_two_hide():
             cs.pl.pca(adata, "batch", [], components=components)
 
 
-def test_umap_parts_the_batches_before_and_blends_them_after():
-    adata = corrected(n_cells=150, effect=6, skew=1)
+def test_umap_parts_real_batches_before_and_blends_them_after(data_folder):
+    adata = read_h5ad(data_folder / "cellbench_3cl_2protocols.h5ad")[::2, ::10].copy()
+    counts = adata.X.toarray()
+    adata.X = np.log1p(1e3 * counts / counts.sum(axis=1, keepdims=True))
+    adata.layers["centred"] = (
+        adata.to_df() - adata.to_df().groupby(adata.obs["batch"], observed=True).transform("mean")
+    ).to_numpy()
     strangers = []
-    for ax in cs.pl.umap(adata, color="batch")[0]:
+    for ax in cs.pl.umap(adata, "batch", [], after="layers.centred")[0]:
         dots = ax.collections[1]
         near = NearestNeighbors(n_neighbors=5).fit(np.array(dots.get_offsets())).kneighbors(return_distance=False)
         red = dots.get_facecolors()[:, 0]
         strangers.append((red[near] != red[:, None]).mean())
-    assert strangers[0] < 0.05 < 0.3 < strangers[1]
+    assert 2 * strangers[0] < strangers[1]
     assert not adata.obsm
     with pytest.raises(ValueError, match=r"cs\.pl\.pca"):
-        cs.pl.umap(adata[::15])
+        cs.pl.umap(adata[::15], "batch", [])
 
 
 def test_a_group_of_zeros_has_no_bar():

@@ -69,7 +69,7 @@ def gather(pair: Pair, cv: int | None, max_cells: int | None, rng: int | np.rand
 def _reason_not_to_refit(pair: Pair, correction: Correction, cells: Cells, cv: int | None) -> str:
     fit_on = correction.options.get("fit_on")
     if cv is None:
-        return "that was not asked for"
+        return "no fit was repeated"
     if cells.keys is None:
         return "there are no labels to score against"
     if pair.adata.n_obs > MOST_REFITTED:

@@ -92,7 +92,10 @@ def report(
             obstacles = [str(error)]
             warn(f"The report has no scores. {error}")
         else:
-            evidence = gather(pair, cv, max_cells, rng)
+            stacked = adata.uns[name]["stacked"]
+            evidence = gather(pair, None if stacked else cv, max_cells, rng)
+            if stacked:
+                evidence.doubts.append("The values were corrected more than once. This page describes the last step.")
         return _write(scratch, str(title), adata, correction, evidence, obstacles, umap)
 
 

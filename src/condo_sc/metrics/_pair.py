@@ -187,7 +187,7 @@ def _leads_to(pair: Pair) -> bool | None:
     except ValueError:  # The map refuses such values, so they were not its input.
         return False
     found = replace(after, counts=False).sample(cells).dense()
-    return expected.shape == found.shape and np.nansum(np.abs(expected - found)) <= 0.01 * np.nansum(np.abs(found))
+    return expected.shape == found.shape and bool(np.nansum(abs(expected - found)) <= 0.01 * np.nansum(abs(found)))
 
 
 def _warn_if_stale(adata: AnnData, entry: Mapping[str, Any]) -> None:
