@@ -11,7 +11,6 @@ from .._utils.messages import flag
 from .flags.tables import TABLE_OPTIONS
 
 _OUTPUTS = ("output", "report", "save")
-
 _WRITTEN_TABLES = (".csv", ".tsv", ".tab", ".txt", ".gct", ".xlsx")
 
 

@@ -62,7 +62,7 @@ class Lazy:
             da.from_array(kept[None], (1, self.values.chunks[1]), name=False),
             chunks=(1, 1),
             meta=np.empty((0, 0), object),
-            name=_name("moments"),
+            name=_name("tally"),
         )
         # The tree is fixed by the chunks, so that the number of workers never changes a sum.
         merged = da.reduction(
@@ -75,6 +75,7 @@ class Lazy:
             split_every=_FAN_IN,
             dtype=object,
             meta=tallies._meta,
+            name="condo-moments",
         )
         for (part, _), (_, genes) in zip(self._compute(merged)[0][0], _blocks(self.values, 1, True), strict=True):
             absorb_genes(table, part.moments, part.groups, columns_within(columns, genes)[0])

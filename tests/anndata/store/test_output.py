@@ -76,6 +76,16 @@ def test_linked_folders_that_cannot_be_followed(run, tmp_path, target, cause):
     assert cause in refused(run, tmp_path, f"correct in.zarr out.zarr {DESIGN} --overwrite")
 
 
+def test_a_damaged_chunk_and_a_mudata_file_are_named(run, tmp_path):
+    with h5py.File(save(cells(), tmp_path / "in.h5mu"), "r+") as file:
+        file.attrs["encoding-type"] = "MuData"
+    assert "several modalities" in refused(run, tmp_path, f"fit in.h5mu fit.npz {DESIGN}")
+    folder = save(cells(), tmp_path / "in.zarr") / "X/data"
+    chunk = next(path for path in folder.rglob("0") if path.is_file())
+    chunk.write_bytes(bytes(len(chunk.read_bytes())))
+    assert "damaged" in refused(run, tmp_path, f"fit in.zarr fit.npz {DESIGN}")
+
+
 def remove(path):
     shutil.rmtree(path) if path.is_dir() else path.unlink()
 

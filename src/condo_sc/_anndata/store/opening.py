@@ -27,6 +27,11 @@ def opened(path: Path) -> Iterator[Element]:
                 "back, or delete the link."
             )
     with open_root(path, "r", zarr_format=None if path.is_dir() else 0) as root:
+        if kind(root) == "MuData":
+            raise ValueError(
+                f"{str(path)!r} holds several modalities. Save the one to correct, as in "
+                "mdata['rna'].write_h5ad('rna.h5ad'), or correct it in Python."
+            )
         with any_format():
             found = children(root)
         if any(key not in found or kind(found[key]) != "dataframe" for key in ("obs", "var")):
@@ -48,7 +53,7 @@ def open_root(path: Path, mode: Any, zarr_format: Any) -> Iterator[Element]:
 
     try:
         # Each chunk is visited once, so a cache would only add a copy.
-        file = h5py.File(path, mode, rdcc_nbytes=0)
+        file = _create(path) if mode == "w" else h5py.File(path, rdcc_nbytes=0)
     except OSError as error:
         raise OSError(f"Cannot open {path.name!r}; it may be cut short, or open for writing: {error}") from error
     try:
@@ -61,6 +66,15 @@ def open_root(path: Path, mode: Any, zarr_format: Any) -> Iterator[Element]:
         file.close()
     except RuntimeError as error:
         raise OSError(str(error)) from error
+
+
+def _create(path: Path) -> h5py.File:
+    """A file that holds no values back. If they do not fit on the disk when an array closes, HDF5 crashes."""
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_cache(0, 1, 0, 1)
+    access.set_sieve_buf_size(0)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)
+    return h5py.File(h5py.h5f.create(os.fsencode(path), fapl=access))
 
 
 def entries(folder: Path | str) -> Iterator[os.DirEntry[str]]:
