@@ -1,6 +1,6 @@
 """Accuracy on real data beside the peers, and what the correction does when it should do nothing or is misinformed.
 
-Usage: python benchmarks/accuracy.py FOLDER [cases] [peers] [others] [small] [null] [labels] [coverage] [bladder]
+Usage: python benchmarks/accuracy.py FOLDER [cases] [options] [peers] [others] [small] [null] [labels] [coverage] [bladder]
 
 FOLDER holds the h5ad files that `protocol.CASES` names; docs/accuracy.md says where they come from. `peers` needs the
 packages inmoose and condo.
@@ -21,7 +21,8 @@ from sklearn.metrics import silhouette_score
 
 import condo_sc as cs
 
-SEEDS = range(3)
+SEEDS = range(2)
+FIRST_CASES = dict(list(CASES.items())[:5])
 
 
 def sides(adata):
@@ -69,6 +70,8 @@ METHODS = {
     "Uncorrected": lambda adata: adata.X,
     "Linear model": linear_model,
     "condo_sc": condo,
+}
+OPTIONS = {
     "shift": partial(condo, transform_type="shift"),
     "keep_zeros=False": partial(condo, keep_zeros=False),
     "shrink=False": partial(condo, shrink=False),
@@ -89,16 +92,20 @@ def cases(folder):
     show(measure(folder, METHODS, seeds=SEEDS))
 
 
+def options(folder):
+    show(measure(folder, OPTIONS, seeds=SEEDS, neighbours=False))
+
+
 def peers(folder):
-    show(measure(folder, PEERS, seeds=SEEDS))
+    show(measure(folder, PEERS | DEFAULT_AND_LINEAR, FIRST_CASES, range(4), neighbours=False))
 
 
 def others(folder):
-    show(measure(folder, DEFAULT_AND_LINEAR, OTHER_CASES, SEEDS))
+    show(measure(folder, DEFAULT_AND_LINEAR, OTHER_CASES, SEEDS, neighbours=False))
 
 
 def small(folder):
-    show(measure(folder, DEFAULT_AND_LINEAR, seeds=range(6), small=True))
+    show(measure(folder, DEFAULT_AND_LINEAR, dict(list(CASES.items())[-4:]), range(6), small=True, neighbours=False))
 
 
 def mislabelled(adata, share):
@@ -110,16 +117,16 @@ def mislabelled(adata, share):
 
 
 def labels(folder):
-    methods = {f"{share:.0%} wrong": partial(mislabelled, share=share) for share in (0.1, 0.3)}
-    show(measure(folder, methods | {"None used": partial(condo, confounders=[])}, seeds=SEEDS, neighbours=False))
+    methods = {f"{share:.0%} wrong": partial(mislabelled, share=share) for share in (0, 0.1, 0.3)}
+    show(measure(folder, methods | {"None used": partial(condo, confounders=[])}, FIRST_CASES, SEEDS, neighbours=False))
 
 
 def null(folder):
     """Split the target batch of each case in two: at random, and then with every other type five times as common."""
     rows = []
-    for name, case in CASES.items():
+    for name, case in FIRST_CASES.items():
         adata = load_case(folder, case)
-        adata = adata[adata.obs["batch"] == "target"][:2000].copy()
+        adata = adata[adata.obs["batch"] == "target"].copy()
         values, odd = to_dense(adata.X), pd.factorize(adata.obs["truth"])[0] % 2
         for seed in SEEDS:
             row, draw = {"case": name}, np.random.default_rng(seed).random(adata.n_obs)
@@ -167,7 +174,7 @@ def bladder(_):
         print(label, {key: round(silhouette_score(values, adata.obs[key]), 4) for key in ("batch", "tumour")})
 
 
-PARTS = {part.__name__: part for part in (cases, peers, others, small, null, labels, coverage, bladder)}
+PARTS = {part.__name__: part for part in (cases, options, peers, others, small, null, labels, coverage, bladder)}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:

@@ -54,32 +54,37 @@ def observe(summary: Summary, genes: slice = slice(None)) -> Conditional:
     """Each stratum's own mean and moderated variance, for a block of genes."""
     moments = summary.moments[:, genes]
     result = Conditional(*np.empty((len(Conditional._fields), *moments.mean.shape)))
-    _observe(moments.arrays, summary.sizes, result)
+    _observe(tuple(map(np.ascontiguousarray, moments.arrays[:4])), summary.sizes, result)
     return result
 
 
 @kernel
 def _observe(table: tuple[np.ndarray, ...], sizes: np.ndarray, out: Conditional) -> None:
-    nonzero, mean, m2, missing, _ = table
+    nonzero, mean, m2, missing = table
     n_strata, n_genes = mean.shape
-    residual, dof = np.zeros(n_genes), np.zeros(n_genes)
+    pooled, dof = np.zeros(n_genes), np.zeros(n_genes)
     for k in range(n_strata):
+        size = sizes[k]
+        # Loops that write few arrays compile to vector instructions.
         for g in range(n_genes):
-            seen, detected, level = sizes[k] - missing[k, g], nonzero[k, g], mean[k, g]
-            rate = detected / max(seen, 1.0)
-            out.cells[k, g] = out.seen[k, g] = seen
-            out.mean[k, g] = rate * level
-            out.residual[k, g] = m2[k, g] + detected * level * level * (1 - rate)
-            out.dof[k, g] = max(seen - 1, 0.0)
-            out.detected[k, g] = detected
-            out.total[k, g] = detected * level
-            out.squares[k, g] = m2[k, g] + detected * level * level
-            residual[g] += out.residual[k, g]
+            seen = size - missing[k, g]
+            out.cells[k, g], out.seen[k, g], out.dof[k, g] = seen, seen, seen - 1 if seen > 1 else 0.0
+        for g in range(n_genes):
+            detected, height = np.float64(nonzero[k, g]), mean[k, g]
+            out.detected[k, g], out.total[k, g] = detected, detected * height
+            out.squares[k, g] = m2[k, g] + detected * height * height
+        for g in range(n_genes):
+            detected, height = out.detected[k, g], mean[k, g]
+            rate = detected / (out.dof[k, g] + 1)
+            residual = m2[k, g] + detected * height * height * (1 - rate)
+            out.mean[k, g], out.residual[k, g] = rate * height, residual
+            pooled[g] += residual
             dof[g] += out.dof[k, g]
-    pooled = residual / np.maximum(dof, 1.0)
+    for g in range(n_genes):
+        pooled[g] /= dof[g] if dof[g] > 1 else 1.0
     for k in range(n_strata):
         for g in range(n_genes):
             # Zeros say little about a variance: a silent gene has none, however many cells there are.
-            evidence = min(out.dof[k, g], out.detected[k, g])
-            own = out.residual[k, g] / max(out.dof[k, g], 1.0)
+            own_dof, detected = out.dof[k, g], out.detected[k, g]
+            evidence, own = own_dof if own_dof < detected else detected, out.residual[k, g] / (own_dof + (own_dof == 0))
             out.variance[k, g] = (evidence * own + PRIOR_DOF * pooled[g]) / (evidence + PRIOR_DOF)

@@ -59,6 +59,14 @@ class Smoother:
         self._to_effects = (left * root).T
         self._from_effects = effects @ (right[: self.rank].T / values[: self.rank])
         self._spectra = [self._decompose(features, root) for features in candidates]
+        if self._spectra:  # Stacked, so that a block of genes meets all candidates and ratios in a few large steps.
+            self._project = np.vstack([one.project for one in self._spectra])
+            self._ends = np.cumsum([len(one.project) for one in self._spectra])
+            self._spent = np.concatenate([one.gain.sum(axis=1) for one in self._spectra])
+            # Each further candidate is another chance to fit noise, so it must earn its place.
+            self._penalty = np.concatenate(
+                [one.log_det + (RATIOS > 0) * (2 + 2 * np.log1p(i)) for i, one in enumerate(self._spectra)]
+            )
 
     def _decompose(self, features: np.ndarray, root: np.ndarray) -> _Spectrum:
         free = features - self._from_effects @ (self._to_effects @ features[self.own])
@@ -78,25 +86,26 @@ class Smoother:
         mean += means[0]
         squares = within + np.einsum("k,kg,kg->g", self.sizes, centred, centred)
         dof = n_values - self.rank
-        result = Smoothed(mean, np.zeros(n_genes), np.zeros(n_genes, int), np.zeros(n_genes, int))
-        best, components = np.full(n_genes, np.inf), []
-        for index, spectrum in enumerate(self._spectra):
-            components.append(spectrum.project @ centred)
-            unexplained = np.maximum(squares - spectrum.gain @ components[-1] ** 2, 1e-12 * squares + 1e-300)
-            # Twice the negative log likelihood, with the noise variance at its best value.
-            loss = dof * np.log(unexplained) + spectrum.log_det[:, None]
-            loss[spectrum.gain.sum(axis=1)[:, None] > _MOST_SPENT * dof] = np.inf
-            # Each further candidate is another chance to fit noise, so it must earn its place.
-            loss[1:] += 2 + 2 * np.log1p(index)
-            ratio, loss = loss.argmin(axis=0), loss.min(axis=0)
-            better = (loss < best - 1e-6) & (dof > 1)
-            best[better], result.candidate[better], result.ratio[better] = loss[better], index, ratio[better]
-        for index, spectrum in enumerate(self._spectra):
-            genes = np.flatnonzero((result.candidate == index) & (result.ratio > 0))
-            gain = spectrum.gain[result.ratio[genes]].T
-            mean[:, genes] += spectrum.predict @ (gain * components[index][:, genes])
-            result.dof[genes] = gain.sum(axis=0)
-        return result._replace(ratio=RATIOS[result.ratio])
+        if not self._spectra:
+            return Smoothed(mean, np.zeros(n_genes), np.zeros(n_genes, int), np.zeros(n_genes))
+        components = np.split(self._project @ centred, self._ends[:-1])
+        loss = np.empty((len(self._spectra), len(RATIOS), n_genes))
+        for spectrum, part, explained in zip(self._spectra, components, loss, strict=True):
+            np.matmul(spectrum.gain, part * part, out=explained)
+        # Twice the negative log likelihood, with the noise variance at its best value.
+        loss = np.subtract(squares, loss, out=loss).reshape(-1, n_genes)
+        np.log(np.maximum(loss, 1e-12 * squares + 1e-300, out=loss), out=loss)
+        loss *= dof
+        loss += self._penalty[:, None]
+        if self._spent.max() > _MOST_SPENT * dof.min():
+            loss[self._spent[:, None] > _MOST_SPENT * dof] = np.inf
+        best = loss.argmin(axis=0) * (dof > 1)
+        candidate, ratio = np.divmod(best, len(RATIOS))
+        candidate[ratio == 0] = 0
+        for index in np.unique(candidate[ratio > 0]):
+            genes, spectrum = np.flatnonzero((candidate == index) & (ratio > 0)), self._spectra[index]
+            mean[:, genes] += spectrum.predict @ (spectrum.gain[ratio[genes]].T * components[index][:, genes])
+        return Smoothed(mean, self._spent[best], candidate, RATIOS[ratio])
 
 
 class Regression(Model):

@@ -5,10 +5,22 @@ import pytest
 from depth_studies import counts, type_gaps
 from studies import annotate, corrected, dense, fitted, rmse, study
 
-from condo_sc._fit.location_scale import calibration, compare, gap, parameters, pooling, presence, scale, shrinkage
+from condo_sc._fit.location_scale import (
+    calibration,
+    compare,
+    gap,
+    parameters,
+    pooling,
+    presence,
+    scale,
+    shrinkage,
+    sums,
+)
 from condo_sc._models.conditional import Conditional
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # The studies are odd on purpose.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::UserWarning", "ignore::RuntimeWarning:.*sums"
+)  # The studies are odd on purpose.
 
 
 def two_sides(target, source, kind=None):
@@ -172,9 +184,9 @@ def a_source_that_needs_the_pool():
 
 
 CASES = [
-    (compare, "NEIGHBOURHOOD", 1e9, one_type_is_commonest, 0.5),
-    (compare, "DENSE_POWER", 0, a_type_is_nearly_silent, 0.8),
-    (compare, "_FEW_DETECTIONS", 0, few_detections_in_many_types, 0.065),
+    (sums, "NEIGHBOURHOOD", 1e9, one_type_is_commonest, 0.5),
+    (sums, "DENSE_POWER", 0, a_type_is_nearly_silent, 0.8),
+    (sums, "_FEW_DETECTIONS", 0, few_detections_in_many_types, 0.065),
     (shrinkage, "OUTLIER", 1e3, few_genes_with_a_real_effect, 0.2),
     (shrinkage, "_KNOTS", 2, an_effect_that_follows_the_level, 0.3),
     (shrinkage, "_BORROWED_GENES", 1e-9, a_panel_of_few_genes, 0.37),
@@ -201,6 +213,6 @@ CASES = [
 def test_the_constant_is_needed(monkeypatch, module, name, without, error, bound):
     assert error() < bound
     monkeypatch.setattr(module, name, without)
-    if module is compare:  # The compiled kernel holds the old value.
-        monkeypatch.setattr(compare, "_weigh", compare._weigh.py_func)
+    if module is sums:  # The compiled kernel holds the old value.
+        monkeypatch.setattr(sums, "weigh", sums.weigh.py_func)
     assert error() > bound

@@ -4,11 +4,11 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
+from depth_studies import counts
 from scipy.stats import mannwhitneyu
 from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_score
 from sklearn.neighbors import NearestNeighbors
-from depth_studies import counts
 from studies import PAPER, annotate, corrected, dense, fitted, rmse, study
 
 import condo_sc as cs

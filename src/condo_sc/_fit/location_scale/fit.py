@@ -9,7 +9,7 @@ from ..._maps.base import Status
 from ..._maps.scale_shift import ScaleShift
 from ..._matrix.threads import run, serial_blas, spans
 from ..._models.base import Model
-from ..._models.conditional import observe
+from ..._models.conditional import Conditional, observe
 from ..._utils.messages import inform, listing, option, warn
 from ..method import Method, Study
 from .compare import N_FIELDS, Comparison, Settings, settle
@@ -94,12 +94,15 @@ def _compare_all(
     tables = np.empty((len(models) - 1, N_FIELDS, n_genes))
 
     def work(genes: slice) -> None:
-        sides = [model(observe(one, genes)) for model, one in zip(models, study.summaries, strict=True)]
-        for batch, table in linker(sides, measured[:, genes], anchor[genes]):
+        def side(batch: int) -> Conditional:
+            return models[batch](observe(study.summaries[batch], genes))
+
+        for batch, table in linker(side, measured[:, genes], anchor[genes]):
             tables[batch - 1, :, genes] = table
 
-    # A batch's share of a block should fill the cache, and all batches' shares must fit in memory together.
-    step = min(_ENTRIES_PER_BATCH // design.support.sum(axis=1).max(), _ENTRIES // design.support.sum())
+    # A batch's share of a block should fill the cache, and those of a pool must fit in memory together.
+    step = _ENTRIES_PER_BATCH // design.support.sum(axis=1).max()
+    step = min(step, _ENTRIES // design.support.sum()) if linker.pooled else step
     step = int(np.clip(step, _FEWEST_GENES, _MOST_GENES))
     run(work, spans(n_genes, step), study.options.n_jobs, "Fitting")
     return tables, linker.inflation

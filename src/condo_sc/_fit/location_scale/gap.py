@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .compare import DENSE_POWER, Comparison, Settings
+from .compare import Comparison, Settings
 from .shrinkage import OUTLIER, Estimate, Trend, shrink
+from .sums import DENSE_POWER
 
 # Cells vary in depth, so even two halves of one batch differ in detection by this share more than chance.
 _USUAL_EXCESS = 0.1

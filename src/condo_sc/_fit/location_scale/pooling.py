@@ -1,6 +1,7 @@
 """Many batches: each source is compared with all the others, once those have been put on the target's scale."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 
@@ -37,35 +38,36 @@ class Linker:
         """(sources,) the factor by which sampling variances grow because the pool's own place is uncertain."""
 
     def __call__(
-        self, sides: list[Conditional], measured: np.ndarray, anchor: np.ndarray
+        self, side: Callable[[int], Conditional], measured: np.ndarray, anchor: np.ndarray
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Each source and its table. A gene's pool starts as its `anchor`, and takes the batches that `measured` it."""
-        pool = sides[0].spread(self.strata[0], self.n_strata)
+        side = cache(side) if self.pooled else side  # Otherwise each is read once, and its memory serves the next.
+        pool = side(0).spread(self.strata[0], self.n_strata)
         if self.pooled or anchor.any():
             pool = Conditional(*np.array(pool))
         for batch in np.unique(anchor[anchor > 0]):
             genes = np.flatnonzero(anchor == batch)
-            own = Conditional(*(field[:, genes] for field in sides[batch])).spread(self.strata[batch], self.n_strata)
+            own = Conditional(*(field[:, genes] for field in side(batch))).spread(self.strata[batch], self.n_strata)
             for field, values in zip(pool, own, strict=True):
                 field[:, genes] = values
         if not self.pooled:
             for batch, prior in self.priors.items():
                 target = pool if len(prior) == self.n_strata else pool.take(self.strata[batch])
-                yield batch, compare(sides[batch], target, prior, self.settings)
+                yield batch, compare(side(batch), target, prior, self.settings)
             return
         present = measured & (anchor != np.arange(len(measured))[:, None])
 
         def align(batch: int, _: np.ndarray) -> np.ndarray:
-            return _align(sides[batch], pool, self.strata[batch], present[batch])
+            return _align(side(batch), pool, self.strata[batch], present[batch])
 
         def join(batch: int, alignment: np.ndarray) -> None:
-            _pour(sides[batch], alignment, 1.0, pool, self.strata[batch], pool, self.strata[batch])
+            _pour(side(batch), alignment, 1.0, pool, self.strata[batch], pool, self.strata[batch])
 
         alignments = link(self.design, align, join)
         for batch, prior in self.priors.items():
-            others = Conditional(*np.empty((len(pool), *sides[batch].mean.shape)))
-            _pour(sides[batch], alignments[batch], -1.0, pool, self.strata[batch], others, np.arange(len(prior)))
-            yield batch, compare(sides[batch], others, prior, self.settings)
+            others = Conditional(*np.empty((len(pool), len(prior), len(anchor))))
+            _pour(side(batch), alignments[batch], -1.0, pool, self.strata[batch], others, np.arange(len(prior)))
+            yield batch, compare(side(batch), others, prior, self.settings)
 
 
 def _align(part: Conditional, pool: Conditional, rows: np.ndarray, present: np.ndarray) -> np.ndarray:

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .compare import DENSE_POWER, Comparison, Settings, Side
+from .compare import Comparison, Settings, Side
 from .gap import Detection
 from .shrinkage import OUTLIER, Estimate, Trend, pooled_share, shrink
+from .sums import DENSE_POWER
 
 # A variance this far below the squared mean is rounding error.
 _ROUNDING = 1e-22

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 OUTLIER = 3.0
 """Beyond this many standard deviations, a gene is not of the prior's kind."""
@@ -26,18 +27,20 @@ class Trend:
         # Prising tied quantiles apart keeps a rounding error from moving a gene across all of its ties.
         quantiles += (grid - 0.5) * (1e-4 * np.abs(quantiles).mean() + 1e-300)
         place = np.interp(level, quantiles, grid * (_KNOTS - 1))
-        self._basis = np.zeros((_KNOTS, len(level)))
-        below, genes = np.minimum(place.astype(np.intp), _KNOTS - 2), np.arange(len(level))
-        self._basis[below, genes], self._basis[below + 1, genes] = 1 - (place - below), place - below
-        self._size = self._basis.sum(axis=1)
+        below = np.minimum(place.astype(np.int32), _KNOTS - 2)
+        shares, knots = np.column_stack([below + 1 - place, place - below]), np.column_stack([below, below + 1])
+        starts = np.arange(0, knots.size + 1, 2, dtype=np.int32)
+        self._from_knots = csr_array((shares.ravel(), knots.ravel(), starts), (len(level), _KNOTS))
+        self._to_knots = self._from_knots.T
+        self._size = self._to_knots @ np.ones(len(level))
 
     def mean(self, values: np.ndarray, weights: np.ndarray) -> Estimate:
         """The weighted average near each gene, and its variance if the weights are precisions."""
-        sums, mass = self._basis @ (weights * values), self._basis @ weights
+        sums, mass = self._to_knots @ (weights * values), self._to_knots @ weights
         own = self._size / (self._size + _BORROWED_GENES) * (mass > 0)
         knots = np.array([sums, np.ones(_KNOTS)]) * (own / (mass + (mass == 0)))
         knots += np.outer([sums.sum(), 1], 1 - own) / mass.sum()
-        return Estimate(*(knots @ self._basis))
+        return Estimate(self._from_knots @ knots[0], self._from_knots @ knots[1])
 
 
 def pooled_share(n_genes: float) -> float:
