@@ -1,6 +1,8 @@
 """Accuracy on real data beside the peers, and what the correction does when it should do nothing or is misinformed.
 
-Usage: python benchmarks/accuracy.py FOLDER [cases] [options] [peers] [others] [small] [null] [labels] [coverage] [bladder]
+Usage: python benchmarks/accuracy.py FOLDER [PART ...]
+
+The parts are cases, options, peers, others, small, null, labels, coverage and bladder.
 
 FOLDER holds the h5ad files that `protocol.CASES` names; docs/accuracy.md says where they come from. `peers` needs the
 packages inmoose and condo.

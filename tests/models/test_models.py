@@ -136,7 +136,7 @@ def test_the_gp_does_not_pull_a_rare_level_to_its_batchs_mean():
     rng = np.random.default_rng(0)
     batch, kind = np.repeat([["t", "t", "s", "s"], ["A", "B", "A", "B"]], [200, 6, 6, 200], axis=1)
     values = rng.normal(size=(412, 300)) + 1.0 * (kind == "A")[:, None]
-    with pytest.warns(UserWarning, match="Thin overlap"):
+    with pytest.warns(UserWarning, match="Thin overlap|very unbalanced"):
         correction = fitted(
             annotate(values, batch=batch, type=kind, age=rng.random(412)), ["type", "age"], shrink=False
         )

@@ -24,16 +24,13 @@ R = TypeVar("R")
 _blas_lock, _blas_limit, _blas_users = Lock(), ExitStack(), 0
 
 
-def kernel(function: Callable[..., R], **options: Any) -> Callable[..., R]:
+def kernel(function: Callable[..., R]) -> Callable[..., R]:
     """Compile on first use, and keep the result on disk where a folder is writable."""
-    options |= {"nogil": True, "error_model": "numpy"}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:
         return numba.njit(**options)(function)
-
-
-lean_kernel = kernel
 
 
 class _Announcer(event.Listener):

@@ -151,7 +151,7 @@ def detected_half_as_often():
 
 
 def nearly_silent_in_the_target():
-    """Something of the source's values must survive, or the map would erase the gene in cells that the fit never saw."""
+    """Something of the source's values must survive, or the map would erase the gene."""
     target, source = np.zeros((1000, 1)), np.full((1000, 1), 2.5)
     target[0] = 2
     return source.mean() / corrected(two_sides(target, source), keep_zeros=True)[1000:].mean()
