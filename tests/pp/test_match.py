@@ -63,6 +63,11 @@ def test_batches_that_share_nothing_get_a_warning_and_no_states(sizes, seed):
     assert adata.obs["condo_state"].isna().all()
 
 
+def test_a_batch_with_few_counterparts_is_named():
+    with pytest.warns(UserWarning, match="Under 20% of the cells of batch 'b1'"):
+        cs.pp.match(make_cells([[130, 130, 0], [15, 15, 170]]), "batch")
+
+
 def test_the_order_of_cells_and_the_names_of_batches_do_not_matter():
     adata = make_cells([[50, 30, 20], [20, 50, 30], [30, 20, 50]])
     shuffled = adata[np.random.default_rng(0).permutation(adata.n_obs)].copy()

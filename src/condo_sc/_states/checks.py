@@ -7,6 +7,7 @@ from .._utils.messages import listing, option, warn
 
 MAX_BATCHES = 2000
 _FEW_CELLS = 10
+_THIN_SHARE = 0.2
 # The logarithm of a million is 14, and to base 2 it is 20.
 _LARGEST_LOGGED = 100
 
@@ -42,12 +43,16 @@ def check_matches(
 ) -> None:
     """`groups` are the same for batches that states tie together."""
     names, counts = np.array(batches.labels), np.bincount(groups)
-    if small := [
-        name for name, own in zip(names, members, strict=True) if 0 < (label[own] < 0).sum() == len(own) < _FEW_CELLS
-    ]:
+    if len(small := names[[len(own) < _FEW_CELLS and label[own].max() < 0 for own in members]]):
         warn(
             f"Batch {listing(small)} has fewer than {_FEW_CELLS} cells, so its states are little more than a guess. "
             f"Give its labels in {option('label_key')}, or leave it out."
+        )
+    # The largest batch may well be an atlas, of which the others hold a small part.
+    if len(thin := names[1:][[0 < np.mean(state[own] >= 0) < _THIN_SHARE for own in members[1:]]]):
+        warn(
+            f"Under {_THIN_SHARE:.0%} of the cells of batch {listing(thin)} have a counterpart in another batch, so "
+            f"its correction rests on those few. If more are shared, give some labels in {option('label_key')}."
         )
     if len(counts) > 1:
         apart = groups != counts.argmax()

@@ -43,7 +43,7 @@ def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray
     """`members` are the cells of each batch, the largest first. `label` has -1 where none is given."""
     # With few cells the later components are the noise of single cells.
     width = int(np.clip(0.6 * np.sqrt(sum(map(len, members))), _FEWEST_COMPONENTS, MATCHED_COMPONENTS))
-    points, n_batches = points[:, :width], len(members)
+    points, n_batches, n_labels = points[:, :width], len(members), int(label.max()) + 1
     most = max(quota(np.array([len(cells) for cells in members]), _SAMPLED_CELLS), _FEWEST_SAMPLED)
     sample = [_sample(cells, label[cells], most) for cells in members]
     aligned = align([points[cells] for cells in sample], [label[cells] for cells in sample], n_jobs)
@@ -57,7 +57,7 @@ def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray
     mixture = Mixture(mixture.slopes[:, used], mixture.intercepts[:, used])
     joint = Cloud(aligned.points, compact(found), seen)
     states, named = _judge(joint, batch, n_batches, aligned.linked)
-    namer = _learn_labels(joint, batch, n_batches, named[batch, joint.cluster]) if label.max() >= 0 else None
+    namer = _learn_labels(joint, batch, n_batches, named[batch, joint.cluster]) if n_labels else None
 
     state, confidence = np.full(len(points), -1), np.zeros(len(points))
 
@@ -67,7 +67,7 @@ def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray
             shares = softmax(mixture.scores(moved, one), axis=1)
             best = shares.argmax(axis=1)
             own, sure = states[one, best], _pooled(shares, states[one], best)
-            own = np.where(own >= 0, own + label.max() + 1, -1)
+            own = np.where(own >= 0, own + n_labels, -1)
             if namer is not None:
                 votes, covered = softmax(namer[0].scores(moved, one), axis=1), named[one, best]
                 choice = (votes @ (namer[1][:, None] == namer[1])).argmax(axis=1)
@@ -124,7 +124,7 @@ def _judge(joint: Cloud, batch: np.ndarray, n_batches: int, linked: np.ndarray) 
     labelled = labelled > 0.1 * sizes * (labelled.sum(axis=1) / sizes.sum(axis=1))[:, None]
     across = (labelled & shared).any(axis=0)
     nearby = _adopt(across, joint.cluster_labels, apart)
-    named = across[nearby] & shared[:, nearby]
+    named = across[nearby] & (shared | shared[:, nearby])
     for one in np.flatnonzero(labelled.any(axis=1)):
         named[one] |= labelled[one, _adopt(labelled[one], joint.cluster_labels, apart)]
     return np.where(shared, home, -1), named
