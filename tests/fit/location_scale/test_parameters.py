@@ -99,6 +99,7 @@ def test_the_papers_map_has_no_floor():
     assert expected.min() < 0
 
 
+@pytest.mark.filterwarnings("ignore:The target 't' detects")
 @pytest.mark.parametrize("depth", [0.15, 6])
 def test_a_wide_gap_in_depth_warns_and_does_not_blur_types(depth):
     adata = counts(np.random.default_rng(2), depth)
@@ -133,6 +134,7 @@ def test_bladderbatch_mixes_and_keeps_its_cancer_signal():
     assert silhouette_score(result, adata.obs["tumour"]) >= 0.31
 
 
+@pytest.mark.filterwarnings("ignore:.*(do not look logged|normalised otherwise)")
 @pytest.mark.parametrize("genes", [slice(None), slice(1)])
 @pytest.mark.parametrize("factor", [1e-3, 1e3])
 @pytest.mark.parametrize("sparse", [False, True])
