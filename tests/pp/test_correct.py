@@ -129,6 +129,10 @@ def test_finite_in_finite_out(seed):
         "keep_zeros": [None, True, False],
     }
     options = {name: values[rng.integers(len(values))] for name, values in choices.items()}
+    if not np.nan_to_num(values[::n_batches]).any():
+        with pytest.raises(ValueError, match="No gene can be corrected"):
+            fitted(adata, target=0, **options)
+        return
     correction = fitted(adata, target=0, **options)
     assert (correction.scale > 0).all(axis=None)
     np.testing.assert_array_equal(np.isfinite(cs.pp.apply(adata, correction, out=True)), np.isfinite(values))
