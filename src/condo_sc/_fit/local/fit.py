@@ -1,7 +1,5 @@
 """The local map: the location-scale map of all cells, and then what each state asks beyond it."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..._maps.base import Status
@@ -27,8 +25,6 @@ def fit_local(study: Study) -> Local:
     design, n_genes, dtype = study.design, len(study.columns), study.matrix.form.dtype
     signed = study.summaries[0].moments.negative
     lifts = study.requested.keep_zeros is None and not signed
-    if lifts:
-        study = replace(study, options=replace(study.options, keep_zeros=True))
     states = find_states(design)
     source = np.repeat(np.arange(len(states.own)), [len(own) for own in states.own])
     require_memory(
