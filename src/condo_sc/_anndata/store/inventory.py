@@ -69,9 +69,9 @@ def _describe_frame(group: Element) -> tuple[tuple[int, ...], str]:
             column, shape = element.asstr() if isinstance(element, h5py.Dataset) else element, element.shape
             lengths.add(shape[0])
             return _sample(column, shape).astype(object)
-        column = read_elem(element)
-        lengths.add(len(column))
-        return _sample(column, column.shape)
+        values: Any = read_elem(element)
+        lengths.add(len(values))
+        return _sample(values, values.shape)
 
     frame: Any = read_dispatched(group, visit)
     if not lengths:  # anndata reads its oldest frames without the callback.
