@@ -25,7 +25,7 @@ def check_new_values(matrix: Matrix, correction: Correction, sources: np.ndarray
     """
     if (matrix.lazy and not isinstance(matrix, OnDisk)) or correction.options["transform_type"] == "counts":
         return
-    n_batches = np.count_nonzero(np.bincount(sources + 1)[1:])
+    n_batches = int(np.count_nonzero(np.bincount(sources + 1)[1:]))
     # The first cells of each batch lie together in a file.
     early = pd.Series(sources).groupby(sources).cumcount().to_numpy() < 20 * _SAMPLED_CELLS
     cells = spread_over_batches(np.where(early, sources, -1), max(_SAMPLED_CELLS, _CELLS_PER_BATCH * n_batches))

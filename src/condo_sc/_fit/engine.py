@@ -32,7 +32,7 @@ from .zeros import eased, keeps_zeros
 MAX_MIXED_FEATURES = 500
 # More rows than these are taken to be single cells.
 _MOST_SAMPLES, _MOST_SPARSE_SAMPLES = 2000, 200
-_WIDEST_EMBEDDING = 50
+_WIDEST_EMBEDDING, _WIDEST_TABLE = 50, 20
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,9 @@ def estimate(matrix: Matrix, request: Request, options: Options, selected: np.nd
 
 def _without_failed(evidence: Evidence, request: Request, options: Options) -> Evidence:
     """Start again without the failed samples, if there are any."""
-    if request.features is None or options.method.takes_counts or not len(failed := find_failed(evidence)):
+    # In a narrow table of mixed units, one feature's long tail would pass for a failure.
+    narrow = request.features is None and len(evidence.columns) < _WIDEST_TABLE
+    if narrow or options.method.takes_counts or not len(failed := find_failed(evidence)):
         return evidence
     warn(
         f"Outlying samples {listing(request.confounders.index[failed], 6)} lie far from all others of their batch, as "

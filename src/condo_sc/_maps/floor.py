@@ -5,6 +5,7 @@ The floor takes the place of zero: `keep_zeros` keeps values at the floor, and `
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -74,8 +75,9 @@ class AboveFloor(Map):
         """The same map as a scale and a shift of the values as they were given, if it is one."""
         if type(self.inner) is not ScaleShift:
             return self
-        settings = self.inner.keep_zeros, self.inner.nonnegative
-        return ScaleShiftAboveFloor(*self.parameters().values(), *settings, self.floor, self.new_floor, self.tolerance)
+        own: dict[str, Any] = self.parameters()
+        own |= {"keep_zeros": self.inner.keep_zeros, "nonnegative": self.inner.nonnegative}
+        return ScaleShiftAboveFloor(**own, floor=self.floor, new_floor=self.new_floor, tolerance=self.tolerance)
 
 
 @dataclass(frozen=True)

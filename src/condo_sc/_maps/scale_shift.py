@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class ScaleShift(Map):
     status: np.ndarray
     keep_zeros: bool
     nonnegative: bool
-    GENE_ARRAYS = ("scale", "shift", "scale_se", "shift_se", "status")
+    GENE_ARRAYS: ClassVar[tuple[str, ...]] = ("scale", "shift", "scale_se", "shift_se", "status")
 
     @classmethod
     def identity(cls, n_sources: int, n_genes: int, keep_zeros: bool, nonnegative: bool) -> "ScaleShift":
@@ -40,8 +40,8 @@ class ScaleShift(Map):
 
     def reindex(self, genes: np.ndarray) -> "ScaleShift":
         blank = ScaleShift.identity(1, 1, self.keep_zeros, self.nonnegative).parameters()
-        arrays = (take_genes(values, genes, blank[name].item()) for name, values in self.parameters().items())
-        return replace(self, **dict(zip(blank, arrays, strict=True)))
+        taken: dict[str, Any] = {name: take_genes(getattr(self, name), genes, blank[name].item()) for name in blank}
+        return replace(self, **taken)
 
     def for_genes(self, genes: slice) -> "ScaleShift":
         return self.reindex(np.arange(self.scale.shape[1])[genes])

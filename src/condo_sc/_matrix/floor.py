@@ -8,7 +8,7 @@ import numpy as np
 from . import Matrix
 from .memory import InMemory
 from .moments import Moments
-from .operation import Assignment, Form, Operation
+from .operation import Assignment, Operation
 from .threads import kernel, spans
 
 _VALUES_PER_BLOCK = 2**21
@@ -16,7 +16,7 @@ _VALUES_PER_BLOCK = 2**21
 _VALUES_PER_LAZY_BLOCK = 2**25
 
 
-@dataclass(frozen=True)
+@dataclass
 class Lowered:
     """A matrix less each batch's floor. Values within `tolerance` of it become exactly zero."""
 
@@ -27,17 +27,9 @@ class Lowered:
     """(batches, genes)."""
     tolerance: float
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.matrix.shape
-
-    @property
-    def lazy(self) -> bool:
-        return self.matrix.lazy
-
-    @property
-    def form(self) -> Form:
-        return self.matrix.form._replace(sparse=False)
+    def __post_init__(self) -> None:
+        self.shape, self.lazy = self.matrix.shape, self.matrix.lazy
+        self.form = self.matrix.form._replace(sparse=False)
 
     def rows(self, index: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
         floor = self.floor if columns is None else self.floor.take(columns, axis=1)

@@ -156,6 +156,14 @@ def test_a_failed_cell_leaves_sparse_data_sparse():
         assert sp.issparse(cs.pp.correct(adata, *DESIGN, out=True))
 
 
+def test_the_adapter_leaves_out_a_failed_sample():
+    values = arrays(40).X
+    expected = cs.ConDoAdapter().fit(values[21:], values[:20]).shift_
+    values[20] = -999
+    with pytest.warns(UserWarning, match="Outlying samples '0'"):
+        np.testing.assert_allclose(cs.ConDoAdapter().fit(values[20:], values[:20]).shift_, expected, atol=1e-6)
+
+
 def test_a_lone_sample_of_another_tissue_has_not_failed():
     rng = np.random.default_rng(0)
     kind = np.tile([0, 0, 0, 0, 0, 1], 2)

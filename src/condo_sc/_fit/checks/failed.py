@@ -74,7 +74,7 @@ def _set_apart(distance: np.ndarray, n_genes: int) -> np.ndarray:
 def _usual_distance(evidence: Evidence, batch: int, kind: int, genes: np.ndarray) -> float:
     """How far that level lies from the rest of another batch, at most; infinite if no other batch can tell."""
     distances = []
-    for other in np.delete(np.arange(len(evidence.summaries)), batch):
+    for other in np.delete(np.arange(len(evidence.summaries)), batch).tolist():
         levels, n_values, table = evidence.by_level(other, genes)
         if kind in levels and len(levels) > 1:
             means = table.nonzero * table.mean / np.where(n_values > 0, n_values, np.nan)

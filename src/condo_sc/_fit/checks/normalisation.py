@@ -21,7 +21,7 @@ _OTHER_HEIGHT, _OTHER_TOTAL = 0.7, 1.3
 _OTHER_FIXED_TOTAL = 1.3
 # Standard deviations by which the median gene must move, in data without zeros.
 _OTHER_PLACE = 3
-_BASE_RATIOS = np.log([np.log2(np.e), np.log(10), np.log2(10)])
+_BASE_RATIOS = np.log([1 / np.log(2), np.log(10), np.log2(10)])
 
 
 class Profile(NamedTuple):

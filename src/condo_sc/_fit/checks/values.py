@@ -58,7 +58,7 @@ def _is_whole(evidence: Evidence, batch: int) -> bool:
     parts = evidence.totals.largest[batch], values[np.isfinite(values)]
     # From 2**23 up, every float32 is a whole number.
     telling = sum(np.count_nonzero((part > 0) & (part < 2**20)) for part in parts)
-    return telling >= 10 and not any((part % 1).any() or (part < 0).any() for part in parts)
+    return bool(telling >= 10) and not any((part % 1).any() or (part < 0).any() for part in parts)
 
 
 def _is_unlogged(evidence: Evidence, batch: int) -> bool:
