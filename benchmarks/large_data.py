@@ -146,7 +146,7 @@ def check_long(folder):
             del file["X/indptr"]
             file["X/indptr"] = np.arange(len(obs) + 1, dtype=np.int64) * part.n_vars
             file["X"].attrs["shape"] = len(obs), part.n_vars
-        taken, peak = seconds(correct, path, out)
+        taken, peak = seconds(correct, path, out, "--keep-zeros")
         result = ad.read_h5ad(out, backed="r")
         expected = cs.pp.apply(part, cs.Correction.from_anndata(result), out=True)
         assert abs(expected - part.X).max() > 0.1

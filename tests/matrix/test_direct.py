@@ -3,8 +3,9 @@
 import h5py
 import numpy as np
 import pytest
+from anndata.io import sparse_dataset
 
-from condo_sc._matrix import direct
+from condo_sc._matrix import direct, wrap
 
 
 @pytest.fixture(autouse=True)
@@ -48,3 +49,15 @@ def test_hdf5_reads_what_the_bytes_alone_would_not_tell(tmp_path, mode, userbloc
         file.create_dataset("a", (100,), "f4", chunks=(10,), fillvalue=7)[:written] = 1
     with h5py.File(tmp_path / "a.h5", mode) as file:
         assert isinstance(direct.fastest(file["a"]), h5py.Dataset)
+
+
+def test_cells_that_lie_past_two_billion_stored_values(tmp_path):
+    start = 2**31 + 5
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        group = file.create_group("X")
+        group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": [3, 4]})
+        group["indptr"] = [0, start, start + 2, start + 3]
+        # The chunks of the first cell are never written, and take no room.
+        for name, dtype, values in (("data", "f4", [1, 2, 3]), ("indices", "i4", [0, 3, 1])):
+            group.create_dataset(name, (start + 3,), dtype, chunks=(1000,))[start:] = values
+        assert wrap(sparse_dataset(group), 1).rows(np.array([2, 1])).tolist() == [[0, 3, 0, 0], [1, 0, 0, 2]]
