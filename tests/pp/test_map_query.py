@@ -311,6 +311,6 @@ def test_real_studies(data_folder):
         label = benchmark["mapped"](old, new).obs["condo_label"]
         shares.append(benchmark["by_type"](label.astype(str) == new.obs["truth"].astype(str), new))
         if distinct:
-            unlabelled.append(benchmark["left_out"](old, new[:1500], distinct[0])["unlabelled"])
+            unlabelled.append(benchmark["left_out"](old, new[:: new.n_obs // 4000 + 1], distinct[0])["unlabelled"])
     assert np.mean(shares) >= 0.94
     assert min(unlabelled) >= 0.8

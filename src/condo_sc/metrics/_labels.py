@@ -62,6 +62,7 @@ def labels(
             The label that it most resembles there.
         ``similarity``
             1 for the same mean expression, and 0 if they differ as much as two labels of one batch do on average.
+            Labels of a few cells score lower.
         ``same_name``
             Its similarity to the other batch's label of the same name; missing if there is none.
         ``problem``
@@ -87,7 +88,7 @@ def labels(
     rows = []
     with serial_blas():
         for (batch, other), resemblance, findings in evidence.both_ways(pairs):
-            similarity, best = resemblance.similarity, resemblance.distance.argmin(axis=1)
+            similarity, best = resemblance.similarity, resemblance.nearest
             same = np.full(len(best), np.nan)
             same[resemblance.shared[0]] = similarity[resemblance.shared]
             problems = {label: describe(names[list(matches)]) for label, matches in findings}

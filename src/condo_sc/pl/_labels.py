@@ -82,7 +82,7 @@ def _panel(
     ax: Axes, side: Resemblance, frames: set[tuple[int, int]], names: np.ndarray, inches: tuple[float, float]
 ) -> None:
     # Rows follow the columns that they resemble, so that labels which correspond form a diagonal.
-    order = np.argsort(side.distance.argmin(axis=1), kind="stable")
+    order = np.argsort(side.nearest, kind="stable")
     rows, columns = side.labels[0][order].tolist(), side.labels[1].tolist()
     ax.imshow(side.similarity[order], cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
     same = np.argsort(order)[side.shared[0]]

@@ -11,7 +11,8 @@ from ..._fit.engine import Fitted, Request, resolve
 from ..._fit.method import Study
 from ..._fit.options import Options
 from ..._maps.scale_shift import ScaleShift
-from ..._summary.summary import summarise
+from ..._matrix.moments import Moments
+from ..._summary.summary import Summary, summarise
 from ..._utils.messages import listing, warn
 from .annotate import FOREIGN, Query
 from .reference import Reference
@@ -37,19 +38,24 @@ def fit_genes(
     design = request.lay_out(options, len(columns))
 
     own = replace(design, cell_batch=design.cell_batch[:n_cells], cell_stratum=design.cell_stratum[:n_cells])
-    summaries = summarise(query.matrix, own, columns)[1:]
+    summaries = summarise(query.matrix, own, columns)
+    summaries[0] = _as_if_read(reference._summary.take(order), summaries[1].moments, len(genes))
     resolved = resolve(options, design, summaries, len(genes))
     if not len(linked):
         return Fitted(ScaleShift.identity(len(sources), len(genes), True, False), design, resolved, {}), request
-    target, seen = reference._summary.take(order), summaries[0].moments
-    if negative := target.moments.negative or seen.negative:
-        resolved = replace(resolved, nonnegative=False)
-    target = replace(target, moments=replace(target.moments, negative=negative))
-    study = Study(design, [target, *summaries], resolved, options, query.matrix, columns)
+    study = Study(design, summaries, resolved, options, query.matrix, columns)
     if given is not None:
         check_labels(study)
     mapping = options.method.fit(study).reindex(pd.Index(columns).get_indexer(pd.RangeIndex(len(genes))))
     return Fitted(mapping, design, resolved, {}), request
+
+
+def _as_if_read(target: Summary, seen: Moments, width: int) -> Summary:
+    """The stored summary, with the flags and totals of one pass over both it and a query of `width` genes."""
+    own = target.moments
+    moments = replace(own, n_nonzero=round(own.nonzero.mean(axis=1).sum() * width), n_missing=int(own.missing.sum()))
+    moments.note(*seen.seen)
+    return replace(target, moments=moments)
 
 
 def _request(

@@ -6,7 +6,7 @@ import pandas as pd
 from ..._design.batches import Batches
 from ..._matrix import Matrix
 from ..._summary.summary import Summary
-from ..._utils.messages import listing, option, warn
+from ..._utils.messages import either, listing, option, warn
 from .annotate import FOREIGN, UNLABELLED, Query
 from .groups import Groups, summarise_groups
 from .reference import Reference
@@ -78,7 +78,8 @@ def _match_labels(reference: Reference, labels: Batches, batches: Batches) -> np
 
 def _check_values(query: Summary, reference: Summary, batches: Batches) -> None:
     own, known = query.moments, reference.moments
-    advice = "Normalise the query as the reference was, such as with sc.pp.normalize_total and sc.pp.log1p."
+    how = either("normalize_total and log1p for cells, cs.pp.log_cpm for bulk", "for bulk counts, with --log-cpm")
+    advice = f"Normalise the query as the reference was ({how})."
     if known.fractional and not (own.fractional or own.negative) and own.mean.max() > 1:
         raise ValueError(
             f"The query's values are all whole numbers, like raw counts, and the reference's are not. {advice}"

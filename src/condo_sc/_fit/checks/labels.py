@@ -105,6 +105,8 @@ def disagreements(
     held, found = counts > 0, {}
     own, other = held[pair[0]], held[pair[1]]
     for label, matches in resemblance.findings(own, other) if resemblance else ():
+        if min(counts[pair[0], label], counts[pair[1], list(matches)].max()) < _FEWEST_CELLS:
+            continue
         # Two names that some batch uses side by side are two things, however alike.
         if other[label] or len(matches) > 1 or not (held[:, label] & held[:, matches[0]]).any():
             found[label] = matches

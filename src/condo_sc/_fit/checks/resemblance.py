@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
 
 # Two labels are told apart when they are this far from each other, and this many times their noise. The second is far
 # above what independent genes would need, because genes vary together.
@@ -69,7 +68,7 @@ class Resemblance:
         if not len(rows):
             return min((start._refined() for start in starts), key=lambda found: found.distance.min(axis=1).sum())
         named = raw._aligned(rows, columns)
-        if (named.distance[rows].argmin(axis=1) == columns).all() and named._misfit < _USUAL_DISTANCE:
+        if (named.nearest[rows] == columns).all() and named._misfit < _USUAL_DISTANCE:
             return named
         best = min((start._refined() for start in [named, *starts]), key=lambda found: found._misfit)
         return best if best._misfit < 0.5 * named._misfit else named
@@ -88,7 +87,12 @@ class Resemblance:
     def similarity(self) -> np.ndarray:
         """One for the same profile, and zero from the mean distance between the labels of a batch."""
         pairs = np.concatenate([self._inner(side)[np.triu_indices(len(self.labels[side]), 1)] for side in (0, 1)])
-        return np.maximum(1 - self.distance / max(pairs.sum() / max(len(pairs), 1), _USUAL_DISTANCE), 0)
+        return np.maximum(1 - self._cautious / max(pairs.sum() / max(len(pairs), 1), _USUAL_DISTANCE), 0)
+
+    @cached_property
+    def nearest(self) -> np.ndarray:
+        """For each label of the first batch, the column of the one that it most resembles."""
+        return self._cautious.argmin(axis=1)
 
     def reversed(self) -> "Resemblance":
         return Resemblance(self.labels[::-1], self.points[::-1], self.noise[::-1])
@@ -112,7 +116,7 @@ class Resemblance:
     def _misplaced(self) -> dict[int, np.ndarray]:
         """Labels that both batches use, for cells that the second batch calls by another name."""
         rows, columns = self.shared
-        distance, nearest = self.distance, self.distance[rows].argmin(axis=1)
+        distance, nearest = self.distance, self.nearest[rows]
         own, best = distance[rows, columns], distance[rows, nearest]
         apart = self._inner(1)[columns, nearest]
         noise = self._pair_noise[rows, columns] + self.noise[1][nearest]
@@ -133,6 +137,8 @@ class Resemblance:
 
     def _made_of(self, row: int, own: int | None, private: np.ndarray) -> np.ndarray:
         """The labels, of those that the first batch never uses, of which this label's cells are a mixture."""
+        from scipy.optimize import nnls  # Slow to import, and seldom needed.
+
         candidates = private if own is None else np.append(private, own)
         offsets = self.points[1][candidates] - self.points[0][row]
         # The nearest point of a convex hull, as non-negative least squares.
@@ -152,6 +158,11 @@ class Resemblance:
     @cached_property
     def _pair_noise(self) -> np.ndarray:
         return self.noise[0][:, None] + self.noise[1]
+
+    @cached_property
+    def _cautious(self) -> np.ndarray:
+        """The distance with half of its noise left in, or a label of two cells could resemble anything."""
+        return self.distance + self._pair_noise / 2
 
     @cached_property
     def _misfit(self) -> float:
