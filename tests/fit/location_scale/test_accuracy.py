@@ -17,10 +17,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def test_the_eleven_cases(data_folder):
-    means = protocol.measure(data_folder, {"default": protocol.condo}, seeds=[0]).mean()
-    assert means["left"] < 0.44
+    means = protocol.measure(data_folder, {"default": protocol.condo}, seeds=range(2)).mean()
+    assert means["left"] < 0.43
     assert means["mixing"] > 0.38
-    assert means["purity"] > 0.945
+    assert means["purity"] > 0.95
     assert means["harm"] < 5
 
 
