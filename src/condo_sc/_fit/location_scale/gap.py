@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._models.conditional import PRIOR_DOF
 from .compare import Comparison, Settings
-from .shrinkage import OUTLIER, Estimate, Trend, shrink
+from .shrinkage import OUTLIER, Estimate, Trend, pooled_share, shrink
 from .sums import DENSE_POWER
 
 # Cells vary in depth, so even two halves of one batch differ in detection by this share more than chance.
@@ -59,6 +60,7 @@ def estimate_gap(
     s, t = comparison.source, comparison.target
     ratio = scale**2
     within = (s.within * t.mean_noise + t.within / ratio * s.mean_noise) / (s.mean_noise + t.mean_noise)
+    within = _moderated(within, comparison, trend) if trend else within
     both = s.mean_noise + ratio * t.mean_noise
     source_share, gap, noise = s.mean_noise / both, t.mean - s.mean, inflation * within * both
     middle = s.mean + source_share * gap
@@ -80,6 +82,16 @@ def estimate_gap(
         pooled = shrink(Estimate(gap / unit, np.where(measured, noise / unit**2, np.inf)), trend)
         gap, noise = np.where(measured, pooled.value * unit, gap), np.where(measured, pooled.variance * unit**2, 0)
     return Gap(gap, noise, middle - source_share * gap, middle)
+
+
+def _moderated(within: np.ndarray, comparison: Comparison, trend: Trend) -> np.ndarray:
+    """In a study of a few samples a gene's variance is a guess, so it leans on that of genes of like expression."""
+    s, t = comparison.source, comparison.target
+    share = PRIOR_DOF / (s.dof + t.dof + PRIOR_DOF) * np.minimum(s.rate, t.rate) ** DENSE_POWER
+    usual = trend.mean(within, np.ones(len(within))).value
+    # A variance that is further off than chance takes it belongs to a gene in other units.
+    distance = np.clip(np.log(usual + 1e-300) - np.log(within + 1e-300), -OUTLIER, OUTLIER)
+    return within * np.exp(pooled_share(len(within)) * share * distance)
 
 
 def detection_gap(comparison: Comparison) -> float:
