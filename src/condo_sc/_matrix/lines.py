@@ -100,5 +100,5 @@ class Address:
 def _joined(array: Any, runs: Sequence[slice]) -> np.ndarray:
     try:
         return array[runs[0]] if len(runs) == 1 else np.concatenate([array[run] for run in runs])
-    except RuntimeError as error:  # What zarr's codecs raise.
+    except (RuntimeError, ValueError) as error:  # What zarr's codecs raise.
         raise OSError(f"A part of the matrix is damaged ({error}). Copy or write the file again.") from error
