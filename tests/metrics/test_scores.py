@@ -10,10 +10,10 @@ import scipy.sparse as sp
 from scipy.optimize import brentq
 from scipy.spatial.distance import cdist
 from scipy.stats import entropy
+from studies import CONTAINERS, annotate, study
 
 import condo_sc as cs
 from condo_sc.metrics import _sample
-from studies import CONTAINERS, annotate, study
 
 SIZES = {"t": {"A": 40, "B": 30}, "s": {"A": 25, "B": 45}}
 

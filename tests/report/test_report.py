@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from studies import study
 
 import condo_sc as cs
 from condo_sc._cli import main
-from studies import study
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SKEWED = {"t": {"A": 90, "B": 20}, "s": {"A": 20, "B": 90}}
