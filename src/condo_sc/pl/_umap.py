@@ -65,7 +65,7 @@ def views(samples: list[Sample], rng: int | np.random.Generator | None) -> list[
     for sample in samples:
         points = principal_components(sample, max(sample.width, 2) if sample.embedding else _COMPONENTS)[0]
         cells = AnnData(points.astype(np.float32))
-        sc.pp.neighbors(cells, _NEIGHBORS, use_rep="X", transformer="sklearn")
+        sc.pp.neighbors(cells, _NEIGHBORS, n_pcs=0, transformer="sklearn")
         # Starting from the leading components keeps islands in their places from one side to the other.
         sc.tl.umap(cells, init_pos=points[:, :2], random_state=seed)
         layout = next(iter(cells.obsm.values())).astype(float)
