@@ -36,7 +36,7 @@ class Detection(NamedTuple):
     def of(cls, comparison: Comparison, inflation: float) -> "Detection":
         testable = comparison.rate_noise > 1e-15
         error = np.sqrt(inflation * np.where(testable, comparison.rate_noise, np.inf))
-        surplus, n_genes = (comparison.target.rate - comparison.source.rate) / error, max(testable.sum(), 1)
+        surplus, n_genes = (comparison.target.rate - comparison.source.rate) / error, max(int(testable.sum()), 1)
         excess = max(float(surplus @ surplus) / n_genes - 1 - OUTLIER * (2 / n_genes) ** 0.5, 0.0)
         differs = excess**2 / (excess**2 + _USUAL_EXCESS**2)
         return cls(surplus, excess, differs, differs * float(testable.mean()) * excess / (1 + excess))
