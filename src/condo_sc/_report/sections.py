@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .. import pl
@@ -125,7 +126,7 @@ def _batches(evidence: Evidence, noun: str) -> Iterator[Html]:
     cells, tallies = evidence.cells, evidence.tallies
     sizes, gaps = np.bincount(cells.batch), [one.batches for one in tallies]
     rows = [
-        (cells.batches[code], f"{sizes[code]:,}", *(_change(*gap.loc[code], sizes[code]) for gap in gaps))
+        (cells.batches[code], f"{sizes[code]:,}", *(_change(gap.loc[code], sizes[code]) for gap in gaps))
         for code in gaps[0].dropna().sort_values("after", ascending=False, kind="stable").index
     ]
     yield table(["Batch", f"{noun.capitalize()} scored", *_GAPS[: len(gaps)]], rows, range(1, 4))
@@ -140,8 +141,8 @@ def _levels(evidence: Evidence, noun: str) -> Iterator[Html]:
         (
             cells.levels[code],
             f"{sizes[code]:,}",
-            *(_change(*gap.loc[code], sizes[code]) for gap in gaps),
-            *(_change(*levels[name].loc[code], sizes[code], rising=True) for name in ("mixing", "purity")),
+            *(_change(gap.loc[code], sizes[code]) for gap in gaps),
+            *(_change(levels[name].loc[code], sizes[code], rising=True) for name in ("mixing", "purity")),
             *(_number(harm.get(code, np.nan), "harm") for harm in harms),
         )
         for code in gaps[0].sort_values("after", ascending=False, kind="stable").index[:_LISTED_LEVELS]
@@ -213,8 +214,9 @@ def _number(value: float, metric: str = "") -> str:
     return "n/a" if np.isnan(value) else f"{value:.1f}" if metric == "harm" else f"{value:.2f}"
 
 
-def _change(before: float, after: float, n_cells: int, rising: bool = False) -> str:
+def _change(sides: pd.Series, n_cells: int, rising: bool = False) -> str:
     """Marked if it clearly went the wrong way."""
+    before, after = sides
     if np.isnan(after):
         return "n/a"
     text = f"{_number(before)} → {_number(after)}"

@@ -76,7 +76,8 @@ def compare(
     first = next((pair for pair in pairs.values() if pair.correction), next(iter(pairs.values())))
     # All are measured against one before, so that the rows can be compared.
     cells = choose_cells(first, None, target, max_cells, cv if recorded else None, np.random.default_rng(rng))
-    baseline, rows, folded = first.before.sample(cells.index), {}, {UNCORRECTED: False}
+    baseline, folded = first.before.sample(cells.index), {UNCORRECTED: False}
+    rows: dict[str, pd.Series] = {}
     mixed = len({slot.embedding for slot in (first.before.slot, *slots.values())}) > 1
     for name, pair in pairs.items():
         folded[name] = bool(cv and pair.correction)

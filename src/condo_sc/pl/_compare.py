@@ -68,6 +68,6 @@ def compare(table: pd.DataFrame, *, ax: Any = None) -> np.ndarray:
         one.spines["bottom"].set_visible(False)
         one.set_title(_TITLES[metric], fontsize=9, loc="left")
     handles = [Patch(label=kind, **style) for kind, style in _STYLES.items() if kind in kinds[1:]]
-    place = "lower center" if ax is not None else "outside lower center"
-    axes[0].figure.legend(handles=handles, loc=place, ncols=2, frameon=False, fontsize=9)
+    corner: Any = "lower center" if ax is not None else "outside lower center"
+    axes[0].figure.legend(handles=handles, loc=corner, ncols=2, frameon=False, fontsize=9)
     return axes[: len(metrics)]

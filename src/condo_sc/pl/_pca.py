@@ -64,7 +64,7 @@ def pca(
     cells = drawn_cells(pair, max_cells, rng)
     columns = colourings(pair, color, cells)
     spaces = [find_axes(pair, sample, cells, max(components) if numbered else 0) for sample in pair.samples(cells)]
-    return draw(pair, views(spaces, [k - 1 for k in components] if numbered else None), columns, ax)
+    return draw(pair, views(spaces, [int(k) - 1 for k in components] if numbered else None), columns, ax)
 
 
 class Space(NamedTuple):
@@ -94,9 +94,8 @@ def find_axes(pair: Pair, sample: Sample, cells: np.ndarray, needed: Any = 0) ->
         names = [f"PC{k + 1}" for k in range(n)]
     effect, total = _batch_variance(points, pair, cells)
     worst = effect.argmax()
-    return Space(
-        points, names, shares, effect, worst > 1 and effect[worst] > max(effect[:2].sum(), _NOTABLE * total[worst])
-    )
+    hidden = bool(worst > 1 and effect[worst] > max(effect[:2].sum(), _NOTABLE * total[worst]))
+    return Space(points, names, shares, effect, hidden)
 
 
 def views(spaces: list[Space], shown: list[Any] | None) -> list[View]:

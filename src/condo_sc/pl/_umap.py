@@ -68,7 +68,7 @@ def views(samples: list[Sample], rng: int | np.random.Generator | None) -> list[
         sc.pp.neighbors(cells, _NEIGHBORS, n_pcs=0, transformer="sklearn")
         # Starting from the leading components keeps islands in their places from one side to the other.
         sc.tl.umap(cells, init_pos=points[:, :2], random_state=seed)
-        layout = next(iter(cells.obsm.values())).astype(float)
+        layout = np.array(next(iter(cells.obsm.values())), float)
         layouts.append(layout - layout.mean(axis=0))
     # A layout's orientation is arbitrary, and a turned picture would look like a change.
     layouts[-1] = layouts[-1] @ orthogonal_procrustes(layouts[-1], layouts[0])[0]
