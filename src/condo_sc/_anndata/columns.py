@@ -1,7 +1,7 @@
 """Reading batches, confounders and selections from ``obs`` and ``var``."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from .._utils.messages import listing, option, warn
 
 
 def check_anndata(adata: object) -> None:
-    if modalities := list(getattr(adata, "mod", ())):
+    if isinstance(mod := getattr(adata, "mod", None), Mapping) and (modalities := list(mod)):
         raise TypeError(
             f"Correct a MuData one modality at a time ({listing(modalities)}). Hand it the parent's columns first: "
             f"mdata.push_obs(columns=['batch', 'cell_type']), then pass mdata[{modalities[0]!r}]."
