@@ -65,3 +65,9 @@ def test_designs_that_do_not_nest_are_explained(adata):
         fitted(adata, ["type", "condition"], target="a")
     with pytest.warns(UserWarning, match="'ill' of 'condition' holds only one batch"):
         assert fitted(adata[adata.obs["batch"] != "d"], target="a", within="condition").sources == ("b",)
+
+
+def test_a_paired_design_gets_one_donor_as_the_target_of_every_level(adata):
+    correction = cs.pp.fit(adata[20:], "donor", "type", within="condition")
+    assert correction.target == "two | ill, two | well"
+    assert not correction._notes["warnings"]

@@ -25,6 +25,8 @@ def assign(adata: AnnData, correction: Correction, batches: Batches | None = Non
 
 def known_batches(adata: AnnData, correction: Correction, batches: Batches | None = None) -> Batches:
     """The batches as the correction names them, which are split by level where they crossed those of `within`."""
+    if batches is None and not correction.batch_key:  # A query that was mapped as one batch.
+        return Batches("", correction.sources, np.zeros(adata.n_obs, int))
     batches = read_batches(adata, correction.batch_key) if batches is None else batches
     if correction.within and correction._notes["within"]["crossed"]:
         return cross(batches, Batches.from_column(column(adata, "obs", correction.within, "within")))

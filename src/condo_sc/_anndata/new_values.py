@@ -9,10 +9,10 @@ from .._correction.correction import Correction
 from .._fit.checks.evidence import spread_over_batches
 from .._fit.checks.floors import rounding_error
 from .._fit.checks.normalisation import Profile, contrast, contrast_totals, fixed_total
-from .._fit.checks.values import RAW_COUNTS
+from .._fit.checks.values import raw_counts
 from .._matrix import Matrix
 from .._matrix.disk import OnDisk
-from .._utils.messages import listing, warn
+from .._utils.messages import either, listing, warn
 
 _SAMPLED_CELLS, _CELLS_PER_BATCH = 48, 4
 _FEWEST_VALUES = 20
@@ -29,12 +29,14 @@ def check_new_values(matrix: Matrix, correction: Correction, sources: np.ndarray
     # The first cells of each batch lie together in a file.
     early = pd.Series(sources).groupby(sources).cumcount().to_numpy() < 20 * _SAMPLED_CELLS
     cells = spread_over_batches(np.where(early, sources, -1), max(_SAMPLED_CELLS, _CELLS_PER_BATCH * n_batches))
-    values, found = matrix.rows(cells), {}
+    values, found, advice = matrix.rows(cells), {}, ""
+    if correction._notes.get("normalisation", {}).get("method") == "log_cpm":
+        advice = either("run cs.pp.log_cpm(adata, like=correction) first", "pass --log-cpm, as the fit did")
     for source in np.unique(sources[cells]):
         label, own = correction.sources[source], values[sources[cells] == source]
         profiles = [profile for profile in correction._notes.get("profile", ()) if label in profile["sources"]]
         floored = any("floor" in profile["sources"][label] for profile in profiles)
-        if plain := _plainly_wrong(own, correction.options["nonnegative"] and not floored):
+        if plain := _plainly_wrong(own, correction.options["nonnegative"] and not floored, advice):
             warn(plain)
             return
         differences = [_contrast(own, correction.genes, profile, label) for profile in profiles]
@@ -48,7 +50,7 @@ def check_new_values(matrix: Matrix, correction: Correction, sources: np.ndarray
         )
 
 
-def _plainly_wrong(values: np.ndarray, nonnegative: bool) -> str | None:
+def _plainly_wrong(values: np.ndarray, nonnegative: bool, advice: str) -> str | None:
     """What needs no profile, which the files of release 0.1.0 lack."""
     values = values[np.isfinite(values) & (values != 0)]
     if nonnegative and (values < -rounding_error(values)).any():
@@ -57,7 +59,7 @@ def _plainly_wrong(values: np.ndarray, nonnegative: bool) -> str | None:
             "normalised as the fitted ones were, before any scaling or centring."
         )
     whole = len(values) >= _FEWEST_VALUES and values.min() > 0 and values.max() > 1 and not (values % 1).any()
-    return RAW_COUNTS if whole else None
+    return raw_counts(advice) if whole else None
 
 
 def _contrast(values: np.ndarray, genes: pd.Index, profile: dict[str, Any], label: str) -> str | None:

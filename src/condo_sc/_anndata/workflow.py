@@ -113,7 +113,7 @@ def learn(
         else:
             correction = fit_levels(request, Batches.from_column(column(adata, "obs", within, "within")), fit)
         warn_of_unassigned(batches)
-    correction._notes["warnings"] = list(dict.fromkeys(heard))
+    correction._notes["warnings"] = list(dict.fromkeys([*heard, *correction._notes.get("warnings", ())]))
     if numeric:
         correction._notes["remove"] = numeric
     if given := adata.uns.get("condo_normalisation"):

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import signal
 import sys
 import warnings
@@ -11,7 +12,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from .._utils.lazy import load
-from .._utils.messages import speaking_as_command
+from .._utils.messages import logger, speaking_as_command
 from .paths import checked_paths
 
 COMMANDS = {
@@ -44,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     earlier = {stop: handler for stop in _STOPS if (handler := signal.getsignal(stop)) != signal.SIG_IGN}
     for stop in earlier:
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    level = logger.level
+    if getattr(args, "quiet", False):
+        logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), speaking_as_command():
             warnings.simplefilter("default", UserWarning)
@@ -58,6 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _tell("error", error.args[0] if isinstance(error, KeyError) and error.args else error)
         return 1
     finally:
+        logger.setLevel(level)
         for stop, handler in earlier.items():
             signal.signal(stop, handler)
     return 0

@@ -75,10 +75,16 @@ def _log_asked(args: Namespace) -> str | None:
 def _take_logs(adata: AnnData, args: Namespace, correction: Correction | None) -> None:
     method, fitted = _log_asked(args), normalisation_of(correction).get("method") if correction else None
     if method is None and (fitted is None or not (np.asarray(adata.X) > LARGEST_LOG).any()):
+        if fitted:
+            warn(
+                f"The values look logged, and are used as they are. The fit had {flag(fitted)}, so raw ones are safer."
+            )
         return
     if fitted and method not in (None, fitted):
         raise ValueError(f"The correction was fitted with {flag(fitted)}. Pass that, not {flag(str(method))}.")
     method = str(method or fitted)
+    if (correction.options if correction else vars(args)).get("transform_type") == "counts":
+        raise ValueError(f"--transform-type counts takes the counts as they are. Leave out {flag(method)}.")
     if args.layer is not None or getattr(args, "obsm", None) is not None:
         raise ValueError(f"{flag(method)} reads and replaces X, so it does not go with --layer or --obsm.")
     if correction is not None and fitted is None:

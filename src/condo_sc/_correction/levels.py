@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from .._design.batches import Batches
@@ -25,11 +26,12 @@ def fit_levels(request: Request, levels: Batches, fit: Callable[[Request], Corre
     references = {source: part.target for part in parts for source in part.sources}
     targets, crossed = [part.target for part in parts], is_crossed(request.batches, levels)
     everyone = cross(request.batches, levels) if crossed else request.batches
-    logger.warning(
-        f"Each level of {levels.key!r} takes on the look of its own target ({listing(targets)}), so what differs "
-        "between those batches now differs between the levels."
-    )
     notes = parts[0]._notes | {"within": {"key": levels.key, "crossed": crossed, "references": references}}
+    remark = f"The levels of {levels.key!r} are mapped onto {listing(targets)}."
+    if len(np.unique(request.batches.codes[everyone.positions(targets) >= 0])) > 1:
+        remark += " What differs between those batches now differs between the levels."
+        notes["warnings"] = [remark]
+    logger.warning(remark)
     notes["profile"] = [profile for part in parts for profile in part._notes.get("profile", ())]
     return replace(
         parts[0],

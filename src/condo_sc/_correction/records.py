@@ -42,7 +42,8 @@ def find_record(adata: AnnData, key: str | None) -> str:
         name for name, entry in found.items() if key in (None, entry["output"], entry["output"].partition(".")[2])
     ]
     if len(matches) != 1:
-        raise KeyError(f"key={key!r} does not pick one of the recorded corrections. Choose from {listing(found)}.")
+        problem = "Several corrections are recorded" if key is None else f"key={key!r} does not pick one correction"
+        raise KeyError(f"{problem}. Choose from {listing(found)} with key.")
     return matches[0]
 
 

@@ -36,6 +36,8 @@ def split(
         None if given is None else {batches.labels[batches.find(label, argument)] for label in as_list(given)}
         for given, argument in ((source, "source"), (target, "target"))
     )
+    if targets is None and crossed:
+        targets = _in_every_level(batches, levels, sources or set())
     parts, alone = {}, []
     for code, level in enumerate(levels.labels):
         inside = replace(batches, codes=np.where(levels.codes == code, batches.codes, -1))
@@ -59,6 +61,14 @@ def split(
     if n_cells := int(((levels.codes < 0) & (batches.codes >= 0)).sum()):
         warn(f"{n_cells:,} cells have no level of {levels.key!r}, and teach nothing.")
     return parts
+
+
+def _in_every_level(batches: Batches, levels: Batches, sources: set[str]) -> set[str]:
+    """The batch that has most cells in its smallest level, if any is in all. As the target it adds no difference."""
+    counts = np.zeros((len(batches.labels) + 1, len(levels.labels) + 1))
+    np.add.at(counts, (batches.codes, levels.codes), 1)
+    smallest = counts[:-1, :-1].min(axis=1, initial=np.inf) * [label not in sources for label in batches.labels]
+    return {batches.labels[smallest.argmax()]} if smallest.max() > 0 else set()
 
 
 def _pairs(batches: Batches, levels: Batches) -> tuple[np.ndarray, np.ndarray]:

@@ -60,7 +60,7 @@ def gather(pair: Pair, cv: int | None, max_cells: int | None, rng: int | np.rand
     if not why_not:
         try:
             with _quietly():
-                held_out = tally(refitted(pair, cells, before, True, {}), cells)
+                held_out = tally(refitted(pair, cells, before, True, {}), cells, whole=before)
         except ValueError as error:
             why_not = f"the fit could not be repeated without a fold. {error}".removesuffix(".")
     return Evidence(pair, cells, samples, written, held_out, why_not, doubts)

@@ -13,7 +13,7 @@ _SMALL_GAP, _WELL_MIXED = 0.2, 0.8
 _NOTABLE_HARM = 5
 _PURITY_DIP, _PURITY_FALL = 0.05, 0.15
 _POORLY_MIXED = 0.4
-_FEW_REPLICATES = 9
+_FEW_REPLICATES, _FEWEST_REPLICATES = 9, 5
 FEWEST_CELLS = 20
 
 
@@ -36,11 +36,20 @@ def judge(evidence: Evidence, n_warnings: int, noun: str) -> Verdict:
     if np.isnan(after):
         reason = f"No level of {listing(evidence.cells.keys)} has {noun} in two batches, so none could be compared."
         return Verdict("unknown", "This correction could not be checked.", [reason, *warned])
+    replicates = np.median(np.unique(evidence.cells.groups, return_counts=True)[1])
+    fitted = evidence.written.overall.loc["gap"]
+    if (
+        replicates < _FEWEST_REPLICATES
+        and after > _LITTLE_CLOSED * before
+        and fitted["after"] < _HALF_CLOSED * fitted["before"]
+    ):
+        reason = f"On the {noun} of the fit it went from {fitted['before']:.2f} to {fitted['after']:.2f}."
+        return Verdict("unknown", f"There are too few {noun} to confirm this correction.", [closed, reason, *warned])
     if faults := _faults(evidence, closed, like):
         return Verdict("worse", "This correction made things worse.", faults + warned)
     cautions = _cautions(evidence, noun) + warned
     reasons = [closed, *cautions, *_comforts(evidence)]
-    if evidence.held_out and np.median(np.unique(evidence.cells.groups, return_counts=True)[1]) < _FEW_REPLICATES:
+    if evidence.held_out and replicates < _FEW_REPLICATES:
         reasons.append(
             f"With so few {noun} of each kind in a batch, the held-out gap is rough, and tends to be too high."
         )

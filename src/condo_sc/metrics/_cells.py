@@ -96,6 +96,8 @@ def choose_cells(
     if pair.correction is not None and batches.key == pair.correction.batch_key and target is None:
         targets = list(dict.fromkeys(pair.correction._references.values()))
         known = [*targets, *pair.correction.sources]
+        if not set(targets) & set(present):
+            warn(f"No cells of the target {listing(targets)} are here, so the scores compare only the other batches.")
         if len(known := [label for label in known if label in present]) > 1:
             target, source = known[0], known[1:] if source is None else source
     elif source is None and (target is None or batches.labels[batches.find(target, "target")] in present):

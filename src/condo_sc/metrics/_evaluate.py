@@ -102,7 +102,7 @@ def evaluate(
     cells = choose_cells(scored, source, target, max_cells, cv, np.random.default_rng(rng))
     values = pair.before.sample(cells.index)
     if pair.after is None or cv:
-        scores = tally(refitted(pair, cells, values, bool(cv), options), cells)
+        scores = tally(refitted(pair, cells, values, bool(cv), options), cells, whole=values)
     else:
         scores = tally(as_they_are(cells, values, pair.after.sample(cells.index)), cells)
 

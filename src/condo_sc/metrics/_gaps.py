@@ -44,19 +44,25 @@ def contrasts(cells: Cells) -> Iterator[list[Contrast]]:
             yield [Contrast(level, batch, own, reference) for batch, own in groups.items()]
 
 
-def squared_gaps(sample: Sample, cells: Cells) -> pd.DataFrame:
-    """For each batch and level, the mean over genes of the squared distance to the level's reference batch.
-
-    Sampling noise is subtracted, so an entry may be negative. The unit is the variance of the target's cells.
-    """
-    target = sample[cells.batch == 0].moments()
-    unit = target.squares.sum() / max(np.maximum(target.n - 1, 0).sum(), 1) or 1.0
+def within_variance(sample: Sample, cells: Cells, otherwise: np.ndarray | float = 0.0) -> np.ndarray:
+    """Each gene's variance within the groups of batch and level, or `otherwise` if no group has two values of it."""
     dof, total = np.zeros((2, sample.width))
     for own in members(cells.groups).values():
         if len(own) > 1:
             group = sample[own].moments()
             dof, total = dof + np.maximum(group.n - 1, 0), total + group.squares
-    pooled, rows = total / np.maximum(dof, 1), []
+    return np.where(dof > 0, total / np.maximum(dof, 1), otherwise)
+
+
+def squared_gaps(sample: Sample, cells: Cells, variance: np.ndarray | float = 0.0) -> pd.DataFrame:
+    """For each batch and level, the mean over genes of the squared distance to the level's reference batch.
+
+    Sampling noise is subtracted, so an entry may be negative. The unit is the variance of the target's cells.
+    `variance` stands in for the noise where these cells have no replicates.
+    """
+    target = sample[cells.batch == 0].moments()
+    unit = target.squares.sum() / max(np.maximum(target.n - 1, 0).sum(), 1) or 1.0
+    pooled, rows = within_variance(sample, cells, variance), []
     for level in contrasts(cells):
         goal = sample[level[0].reference].moments()
         goal_noise = goal.noise(pooled)

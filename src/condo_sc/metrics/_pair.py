@@ -84,7 +84,7 @@ class Pair:
 
 
 class NoBeforeError(ValueError):
-    """The correction replaced its input, and no copy was named."""
+    """The values to compare with are not at hand: the input was replaced, or the target is a saved reference."""
 
 
 def find_pair(
@@ -123,6 +123,12 @@ def find_pair(
                 "before=an uncorrected AnnData."
             )
     if correction is not None:
+        if batch_key is None and correction._notes.get("reference"):
+            raise NoBeforeError(
+                "These cells were mapped onto a reference, whose cells are not here to compare them with. Give the "
+                "reference's data a layer 'condo' that is its X, join the two with anndata.concat(..., "
+                "label='origin'), and call cs.metrics.evaluate(both, 'origin', labels, after='layers.condo')."
+            )
         batch_key = correction.batch_key if batch_key is None else batch_key
         confounder_keys = correction.confounder_keys if confounder_keys is None else confounder_keys
     if batch_key is None:

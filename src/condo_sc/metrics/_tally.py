@@ -31,8 +31,11 @@ class Tally:
     """One for each set of cells, if both sides hold genes."""
 
 
-def tally(versions: Iterable[Version], cells: Cells, in_components: bool = False) -> Tally:
-    """`in_components` measures gaps as when genes are compared with an embedding."""
+def tally(versions: Iterable[Version], cells: Cells, in_components: bool = False, whole: Sample | None = None) -> Tally:
+    """`in_components` measures gaps as when genes are compared with an embedding.
+
+    `whole` holds all the `cells` before, and tells the noise to a fold that is too small to have replicates.
+    """
     # Folds are never pooled before scoring: their errors cancel, which would flatter the fit all over again.
     totals, squares, strangers, purities = ({side: [] for side in SIDES} for _ in range(4))  # type: ignore[var-annotated]
     changes = []
@@ -42,16 +45,19 @@ def tally(versions: Iterable[Version], cells: Cells, in_components: bool = False
         if cells.keys is not None and not (before.embedding or after.embedding):
             changes.append(_gaps.changes([before, after], own))
             harm = changes[-1].harm
+        variance: np.ndarray | float = 0.0
         if in_components or before.embedding != after.embedding:
             # Components gather a batch effect that genes spread thin, so gaps need like spaces.
             before, after = (Sample("", place[:, : _scores.N_COMPONENTS], np.arange(len(own))) for place in points)
+        elif whole is not None and np.bincount(own.groups).max() < 2:
+            variance = _gaps.within_variance(whole, cells)
         for side, sample, place in zip(SIDES, (before, after), points, strict=True):
             scores = {
                 "neighbors_kept": _scores.neighbors_kept(points[0], place, own.batch),
                 "ilisi": _scores.ilisi(place, own.batch),
             }
             if cells.keys is not None:
-                squares[side].append(_gaps.squared_gaps(sample, own))
+                squares[side].append(_gaps.squared_gaps(sample, own, variance))
                 strangers[side].append(found := _scores.strangers(place, own.batch, own.level))
                 purities[side].append(pure := _scores.purity(place, own.level))
                 scores |= {

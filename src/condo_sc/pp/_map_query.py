@@ -132,7 +132,9 @@ def map_cells(job: Job, reference: Reference, batch_key: str | None, label_key: 
         _warn_of_doubt(annotation.labels, query.given == UNLABELLED, batches, reference)
         fitted, request = fit_genes(reference, query, annotation.labels, batches, labels, genes, options)
         warn_of_unassigned(batches)
-    correction = workflow.as_correction(fitted._replace(notes={"warnings": heard}), request, embedding=False)
+    correction = workflow.as_correction(
+        fitted._replace(notes={"warnings": heard, "reference": True}), request, embedding=False
+    )
     return Mapped(
         annotation, reference.labels, Delivery(job, correction, Assignment(batches.positions(correction.sources)))
     )

@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from ... import __version__
 from ..._design.batches import Batches
-from ..._fit.checks.values import RAW_COUNTS
+from ..._fit.checks.values import raw_counts
 from ..._fit.options import check_n_jobs
 from ..._matrix import wrap
 from ..._matrix.moments import Moments
@@ -100,7 +100,7 @@ class Reference:
         groups = Groups.of(summary)
         axes = Axes.learn(matrix, labels.codes, groups, _axis_genes(adata, groups), int(n_comps))
         if not (summary.moments.negative or summary.moments.fractional) and summary.moments.mean.max() > 1:
-            warn(RAW_COUNTS)
+            warn(raw_counts())
         reference = cls(label_key=str(label_key), labels=labels.labels, genes=genes, _summary=summary, _axes=axes)
         inform(f"Made {reference}.")
         return reference

@@ -5,21 +5,25 @@ import numpy as np
 from ..._utils.messages import either, listing, option, warn
 from .evidence import Evidence
 
-RAW_COUNTS = (
-    "The values are all whole numbers, like raw counts. A scale and a shift suit log-normalised values: "
-    "run sc.pp.normalize_total and sc.pp.log1p first, or cs.pp.log_cpm for bulk samples."
-)
 # The base 2 logarithm of 1e12, which no instrument reports.
 LARGEST_LOGARITHM = 40
 _FEWEST_GENES = 5
 _FAR_FROM_ZERO = 2.5
 
 
+def raw_counts(advice: str = "") -> str:
+    advice = advice or either(
+        "run sc.pp.normalize_total and sc.pp.log1p first, or cs.pp.log_cpm for bulk samples",
+        "normalise single cells first, or pass --log-cpm for bulk samples",
+    )
+    return f"The values are all whole numbers, like raw counts. This map suits log-normalised values: {advice}."
+
+
 def check_counts(evidence: Evidence) -> bool:
     """Warn if all values are whole numbers, and say if so."""
     seen = evidence.summaries[0].moments
     if whole := not (seen.negative or seen.fractional) and bool(evidence.totals.largest.max() > 1):
-        warn(RAW_COUNTS)
+        warn(raw_counts())
     return whole
 
 

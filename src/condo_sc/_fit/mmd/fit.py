@@ -170,7 +170,9 @@ def _combine(start: ScaleShift, table: np.ndarray, design: Design, options: Opti
         warn(f"The solver did not converge for {found.stuck.any(axis=0).sum():,} genes in batch {names}. {_advice()}")
     stretch, unknown = 1 + kept * (found.stretch - 1), np.where(start.status <= Status.SHIFT_ONLY, np.nan, 0.0)
     shift = stretch * start.shift + _offset(found, kept)
-    return replace(start, scale=stretch * start.scale, shift=shift, scale_se=np.full_like(shift, np.nan), shift_se=unknown)
+    return replace(
+        start, scale=stretch * start.scale, shift=shift, scale_se=np.full_like(shift, np.nan), shift_se=unknown
+    )
 
 
 PER_GENE = Method(fit_per_gene, draws_cells=True)
