@@ -23,8 +23,8 @@ def _add(sums: np.ndarray, missing: np.ndarray, slots: np.ndarray, values: np.nd
             continue
         row, value = np.uintp(slots[i]), np.float64(values[i])
         count, step = sums[row, 0], value - sums[row, 1]
-        negative |= value < 0
-        fractional |= value > np.floor(value)
+        negative |= values[i] < 0
+        fractional |= values[i] > np.floor(value)
         if step <= 0 and value != 0 and count > 0:
             sums[row, 0], sums[row, 2], sums[row, 3] = count + 1, sums[row, 2] + step, sums[row, 3] + step * step
         elif abs(value) > 0:
