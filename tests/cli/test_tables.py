@@ -13,6 +13,7 @@ def adata(tmp_path):
     adata = cs.datasets.bladderbatch()[:, :30]
     adata = adata[adata.obs["batch"].isin(["2", "5"])].copy()
     adata.X = adata.X.astype(float)
+    adata.obs["cancer"] = np.where(adata.obs["cancer"] == "Cancer", "yes", "no")  # Biopsies look like normal tissue.
     adata.obs["control"] = np.arange(adata.n_obs) % 6 > 0
     adata.to_df().T.to_csv(tmp_path / "expression.csv")
     adata.obs.iloc[::-1].assign(**{"mg/kg": 1.5, "notes": ["1", "2", "lost", *"3" * 34]}).to_csv(
