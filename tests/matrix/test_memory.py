@@ -113,7 +113,7 @@ def test_infinities_are_refused_in_fit_and_in_apply(container, value):
 
 def test_a_dense_result_that_cannot_fit_is_refused(monkeypatch):
     rng = np.random.default_rng(0)
-    values = sp.random_array((20_000, 2000), density=0.001, format="csr", dtype=np.float32, rng=rng)
+    values = 5 * sp.random_array((20_000, 2000), density=0.001, format="csr", dtype=np.float32, rng=rng)
     adata = annotate(values, batch=np.tile(["s", "t"], 10_000))
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=1e8))
     with pytest.raises(MemoryError, match=r"0\.2 GB.*keep_zeros=True"):
@@ -123,7 +123,7 @@ def test_a_dense_result_that_cannot_fit_is_refused(monkeypatch):
 
 
 def test_kernels_compile_where_nothing_can_be_cached():
-    script = "import condo_sc._matrix.scan as s, numpy as np; assert s._has_fraction(np.array([0.5]))"
+    script = "import condo_sc._matrix.rewrite as r, numpy as np; assert r._is_bounded(np.array([0.5]))"
     # The only place that this locator accepts is a folder named by a variable, which is left empty.
     environment = {**os.environ, "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
