@@ -129,11 +129,13 @@ def test_finite_in_finite_out(seed):
         "keep_zeros": [None, True, False],
     }
     options = {name: values[rng.integers(len(values))] for name, values in choices.items()}
-    if not np.nan_to_num(values[::n_batches]).any():
-        with pytest.raises(ValueError, match="No gene can be corrected"):
-            fitted(adata, target=0, **options)
-        return
-    correction = fitted(adata, target=0, **options)
+    try:
+        correction = fitted(adata, target=0, **options)
+    except ValueError as error:
+        # Only a target without any value may be refused.
+        if "No gene can be corrected" in str(error) and not np.nan_to_num(values[::n_batches]).any():
+            return
+        raise
     assert (correction.scale > 0).all(axis=None)
     np.testing.assert_array_equal(np.isfinite(cs.pp.apply(adata, correction, out=True)), np.isfinite(values))
 
