@@ -32,7 +32,7 @@ def simulate(n_cells, n_batches):
         for start in range(0, size, BLOCK):
             mean = own[rng.choice(N_TYPES, min(BLOCK, size - start), p=shares)]
             draw = rng.standard_exponential(mean.shape, np.float32)
-            parts.append(sp.csr_matrix(np.where(draw < mean, np.log1p(3 * (1 + mean - draw)), 0)))
+            parts.append(sp.csr_matrix(np.where(draw < mean, np.log1p(3 * np.maximum(1 + mean - draw, 0)), 0)))
     return ad.AnnData(sp.vstack(parts), obs=pd.DataFrame({"batch": pd.Categorical(batch)}).rename(index=str))
 
 
