@@ -14,8 +14,8 @@ import pandas as pd
 from reference import STUDIES, load
 
 import condo_sc as cs
-from condo_sc._design.batches import Batches
-from condo_sc._fit.checks.labels import check_labels
+from condo_sc._checks.labels import check_labels
+from condo_sc._design.labels import Labels
 from condo_sc._fit.engine import Request, resolve
 from condo_sc._fit.method import Study
 from condo_sc._fit.options import Options
@@ -26,7 +26,7 @@ REPEATS = 10
 
 
 def study_of(values, batch, labels, target):
-    request = Request(Batches.from_column(batch), pd.DataFrame({"label": labels}), target=target)
+    request = Request(Labels.from_column(batch), pd.DataFrame({"label": labels}), target=target)
     matrix, options = wrap(values, None), Options()
     design = request.lay_out(options, matrix.shape[1])
     summaries = summarise(matrix, design)
@@ -37,7 +37,7 @@ def study_of(values, batch, labels, target):
 def warns(study):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        check_labels(study)
+        check_labels(study.design, study.summaries)
     return bool(caught)
 
 
@@ -81,7 +81,7 @@ def cost():
     study = study_of(adata.X, adata.obs["batch"], adata.obs["cell_type"], "v1")
     study.options.method.fit(study)
     middle = time.process_time()
-    check_labels(study)
+    check_labels(study.design, study.summaries)
     check, fit = time.process_time() - middle, middle - start
     print(f"CPU time: fit {fit:.1f} s, check of labels {check:.2f} s ({check / fit:.1%})")
 

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from . import datasets, get, io, metrics, pl, pp, tl
     from ._correction.adapter import ConDoAdapter
     from ._correction.correction import Correction
-    from ._correction.reference.reference import Reference
+    from ._reference.reference import Reference
     from ._report.report import report
 
 __version__ = "0.2.0"
@@ -18,7 +18,7 @@ __getattr__, __dir__ = exports(
     {
         "ConDoAdapter": "_correction.adapter:ConDoAdapter",
         "Correction": "_correction.correction:Correction",
-        "Reference": "_correction.reference.reference:Reference",
+        "Reference": "_reference.reference:Reference",
         "report": "_report.report:report",
         "datasets": "datasets",
         "get": "get",

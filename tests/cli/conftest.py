@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from condo_sc._anndata.store import copying
 from condo_sc._cli import main
 from condo_sc._matrix import disk
+from condo_sc._store import copying
 
 
 @pytest.fixture

@@ -101,7 +101,7 @@ def test_help_needs_no_scientific_stack(tmp_path):
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_kill_while_writing_leaves_the_old_output(folder, stop):
     before = contents(folder)
-    kill = f"from condo_sc._anndata.store import output\noutput._verify = lambda *_: os.kill(os.getpid(), {int(stop)})"
+    kill = f"from condo_sc._anndata import streaming\nstreaming._verify = lambda *_: os.kill(os.getpid(), {int(stop)})"
     done = in_child(folder, kill, f"correct in.h5ad old.h5ad {DESIGN} --overwrite")
     assert done.returncode in (128 + stop, -stop)
     after = contents(folder)

@@ -6,8 +6,8 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from sklearn.linear_model import Ridge
 from studies import annotate, corrected, distort, fitted, rmse
 
-from condo_sc._design.batches import Batches
 from condo_sc._design.design import build_design
+from condo_sc._design.labels import Labels
 from condo_sc._fit.options import Options
 from condo_sc._matrix import wrap
 from condo_sc._models.base import family
@@ -19,7 +19,7 @@ from condo_sc._summary.summary import summarise
 def conditional(values, model, prior="sum", **confounders):
     """The model of one batch, its strata's confounder values, and its raw and fitted distributions."""
     table = pd.concat([pd.DataFrame(confounders)] * 2, ignore_index=True)
-    batches = Batches.from_column(pd.Series(np.repeat(["t", "s"], len(values)), name="batch"))
+    batches = Labels.from_column(pd.Series(np.repeat(["t", "s"], len(values)), name="batch"))
     design = build_design(batches, table, "s", "t", Options(model=model, prior=prior).layout)
     observed = observe(summarise(wrap(np.vstack([values, values]), 1), design)[0])
     estimator = family(model).build(design)[0]
@@ -86,7 +86,7 @@ def test_the_mixture_multiplies_experts_for_a_combination_that_it_never_saw():
     sex, site = np.repeat([["f", "f", "m"], ["x", "y", "x"]], 5000, axis=1)
     values = rng.normal(2.0 * (sex == "m") + 3.0 * (site == "y"))[:, None]
     table = pd.DataFrame({"sex": [*sex, *["m"] * 9, "f"], "site": [*site, *["y"] * 9, "x"]})
-    batches = Batches.from_column(pd.Series(["t"] * 15_000 + ["s"] * 10, name="batch"))
+    batches = Labels.from_column(pd.Series(["t"] * 15_000 + ["s"] * 10, name="batch"))
     design = build_design(batches, table, "s", "t", Options(model="mixture").layout)
     observed = observe(summarise(wrap(np.vstack([values, values[:10]]), 1), design)[0])
     result = family("mixture").build(design)[0](observed)

@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 from tissue import TYPES, tissue
 
 import condo_sc as cs
-from condo_sc._correction.reference import annotate
+from condo_sc._reference import annotate
 
 # Sparse batches of different depth draw this from the engine, whose own tests cover it.
 pytestmark = pytest.mark.filterwarnings("ignore:Genes are detected at very different rates")

@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from .._correction.correction import Correction
-from .._design.batches import Batches, as_label, as_list
+from .._design.labels import Labels, as_label, as_list
 from .._design.strata import is_continuous
 from .._design.within import as_text, cross
 from .._matrix.operation import Assignment
@@ -14,7 +14,7 @@ from .._utils.messages import listing, option, warn
 from .columns import column, read_batches, warn_of_unassigned
 
 
-def assign(adata: AnnData, correction: Correction, batches: Batches | None = None) -> Assignment:
+def assign(adata: AnnData, correction: Correction, batches: Labels | None = None) -> Assignment:
     """The batches are by default those of :func:`known_batches`."""
     batches = known_batches(adata, correction) if batches is None else batches
     technical = read_technical(adata, correction._notes.get("remove", {}))
@@ -23,13 +23,13 @@ def assign(adata: AnnData, correction: Correction, batches: Batches | None = Non
     return Assignment(batches.positions(correction.sources), technical)
 
 
-def known_batches(adata: AnnData, correction: Correction, batches: Batches | None = None) -> Batches:
+def known_batches(adata: AnnData, correction: Correction, batches: Labels | None = None) -> Labels:
     """The batches as the correction names them, which are split by level where they crossed those of `within`."""
     if batches is None and not correction.batch_key:  # A query that was mapped as one batch.
-        return Batches("", correction.sources, np.zeros(adata.n_obs, int))
+        return Labels("", correction.sources, np.zeros(adata.n_obs, int))
     batches = read_batches(adata, correction.batch_key) if batches is None else batches
     if correction.within and correction._notes["within"]["crossed"]:
-        return cross(batches, Batches.from_column(column(adata, "obs", correction.within, "within")))
+        return cross(batches, Labels.from_column(column(adata, "obs", correction.within, "within")))
     return batches
 
 
@@ -56,7 +56,7 @@ def read_technical(adata: AnnData, numeric: dict[str, bool]) -> dict[str, np.nda
         values = column(adata, "obs", name, "remove").infer_objects()
         if is_number and not (is_continuous(values) and not np.isinf(values.dropna()).any()):
             raise ValueError(f"{name!r} is removed as a curve, so it must hold finite numbers, or NaN where unknown.")
-        technical[name] = values.to_numpy(float, na_value=np.nan) if is_number else as_text(Batches.from_column(values))
+        technical[name] = values.to_numpy(float, na_value=np.nan) if is_number else as_text(Labels.from_column(values))
     return technical
 
 
@@ -67,13 +67,13 @@ def warn_of_gaps(cells: Assignment, correction: Correction) -> None:
             warn(f"{n_cells:,} cells have no value of {name!r}, so its effect stays in them.")
 
 
-def new_batches(adata: AnnData, correction: Correction, batch_key: str | None, source: object) -> Batches:
+def new_batches(adata: AnnData, correction: Correction, batch_key: str | None, source: object) -> Labels:
     if source is not None and batch_key is not None:
         raise ValueError(
             "source says that all cells are from one batch, and batch_key that they differ. Give only one."
         )
     if source is not None:
-        batches = Batches("source", (as_label(source),), np.zeros(adata.n_obs, int))
+        batches = Labels("source", (as_label(source),), np.zeros(adata.n_obs, int))
     elif batch_key is None and correction.batch_key not in adata.obs.columns:
         raise KeyError(
             f"adata.obs has no column {correction.batch_key!r} to tell the cells' batches. Name another with "

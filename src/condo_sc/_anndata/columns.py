@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from pandas.api.types import infer_dtype
 
-from .._design.batches import Batches, as_list
+from .._design.labels import Labels, as_list
 from .._utils.messages import listing, option, warn
 
 
@@ -36,17 +36,17 @@ def column(adata: AnnData, axis: str, name: str, argument: str) -> pd.Series:
     return table[name] if isinstance(table, pd.DataFrame) else table[[name]].to_memory()[name]
 
 
-def read_batches(adata: AnnData, batch_key: str) -> Batches:
+def read_batches(adata: AnnData, batch_key: str) -> Labels:
     if isinstance(batch_key, list | tuple | set | pd.Index | np.ndarray):
         first, *others = map(str, batch_key) if len(batch_key) else ("batch",)
         raise TypeError(
             f"batch_key is one column, not a list. Give the main one, and further technical factors in remove, as in "
             f"batch_key={first!r}, remove={others!r}."
         )
-    return Batches.from_column(column(adata, "obs", batch_key, "batch_key"))
+    return Labels.from_column(column(adata, "obs", batch_key, "batch_key"))
 
 
-def warn_of_unassigned(batches: Batches) -> None:
+def warn_of_unassigned(batches: Labels) -> None:
     if n_cells := int((batches.codes < 0).sum()):
         warn(f"{n_cells:,} cells have no batch in {batches.key!r} and are left unchanged.")
 

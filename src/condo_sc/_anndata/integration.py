@@ -10,7 +10,7 @@ from anndata import AnnData
 from pandas.api.types import is_float_dtype
 
 from .._correction.correction import Correction
-from .._design.batches import Batches
+from .._design.labels import Labels
 from .._fit.engine import MAX_MIXED_FEATURES
 from .._fit.options import Options
 from .._states.checks import check_batches, check_matches, check_scale
@@ -32,7 +32,7 @@ _BLANKS = ("", "nan", "<na>", "none")
 class States:
     """What matching found, before anything is written."""
 
-    batches: Batches
+    batches: Labels
     """From the largest down."""
     components: Components
     matching: Matching
@@ -93,7 +93,7 @@ def find_states(
     if not components.points.shape[1]:
         raise ValueError(f"The cells of each batch are all alike in {str(job.slot)!r}, so there are no states to find.")
     ranked = tuple(batches.labels[one] for one in components.ranking)
-    batches = Batches(batches.key, ranked, batches.positions(ranked))
+    batches = Labels(batches.key, ranked, batches.positions(ranked))
     if not job.slot.embedding:
         check_scale(components.examples, batches)
     warn_of_unassigned(batches)
@@ -176,18 +176,18 @@ def _correct_genes(job: Job, states: States, options: Options) -> Delivery:
     return Delivery(job, correction, assign(adata, correction))
 
 
-def _read_labels(adata: AnnData, label_key: str | None) -> Batches:
+def _read_labels(adata: AnnData, label_key: str | None) -> Labels:
     """The labels as text and codes, as batches are."""
     if label_key is None:
-        return Batches("", (), np.full(adata.n_obs, -1))
+        return Labels("", (), np.full(adata.n_obs, -1))
     values = column(adata, "obs", label_key, "label_key")
     if is_float_dtype(values) and (values.dropna() % 1).any():
         raise ValueError(f"{option('label_key', label_key)} holds fractions. Name a column of labels, such as types.")
-    labels = Batches.from_column(values)
+    labels = Labels.from_column(values)
     if blank := [name for name in labels.labels if name.strip().casefold() in _BLANKS]:
         warn(f"The text {listing(blank)} in {label_key!r} is taken to mean that a cell has no label.")
         kept = tuple(name for name in labels.labels if name not in blank)
-        labels = Batches(labels.key, kept, labels.positions(kept))
+        labels = Labels(labels.key, kept, labels.positions(kept))
     if not labels.labels:
         raise ValueError(f"{option('label_key', label_key)} has no label for any cell. Leave it out, or give some.")
     if len(labels.labels) > max(adata.n_obs // 2, 2) or len(labels.labels) > MAX_LABELS:

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._checks.evidence import spread_over_batches
+from .._checks.floors import rounding_error
+from .._checks.normalisation import Profile, contrast, contrast_totals, fixed_total
+from .._checks.values import raw_counts
 from .._correction.correction import Correction
-from .._fit.checks.evidence import spread_over_batches
-from .._fit.checks.floors import rounding_error
-from .._fit.checks.normalisation import Profile, contrast, contrast_totals, fixed_total
-from .._fit.checks.values import raw_counts
 from .._matrix import Matrix
 from .._matrix.disk import OnDisk
 from .._utils.messages import either, listing, warn

@@ -10,10 +10,10 @@ from anndata import AnnData
 from scipy.sparse import issparse
 
 from .._correction.correction import Correction, read_record
-from .._correction.format import encode
-from .._correction.records import DEFAULT_NAME, cell_names, records, storable, varm_keys
 from .._maps.scale_shift import ScaleShift
 from .._matrix import wrap
+from .._store.format import encode
+from .._store.records import DEFAULT_NAME, cell_names, records, storable, varm_keys
 from .._utils.messages import either, listing, option, warn
 from .slots import Slot, check_backed
 

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from anndata.experimental.backed import Dataset2D
 
-from .._correction.records import gene_names
+from .._store.records import gene_names
 from .._utils.messages import listing, option
 
 # Names that HDF5 or zarr would take for a path or for their own metadata.

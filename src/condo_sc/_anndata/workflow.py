@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from .._correction.correction import Correction
 from .._correction.levels import fit_levels
-from .._design.batches import Batches
+from .._design.labels import Labels
 from .._design.overlap import overlap_table
 from .._fit.engine import Fitted, Request, estimate
 from .._fit.options import Options
@@ -111,7 +111,7 @@ def learn(
         if within is None:
             correction = fit(request)
         else:
-            correction = fit_levels(request, Batches.from_column(column(adata, "obs", within, "within")), fit)
+            correction = fit_levels(request, Labels.from_column(column(adata, "obs", within, "within")), fit)
         warn_of_unassigned(batches)
     correction._notes["warnings"] = list(dict.fromkeys([*heard, *correction._notes.get("warnings", ())]))
     if numeric:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from anndata import AnnData
 
+from .._anndata import streaming
+from .._anndata.outline import outline
 from .._anndata.slots import Slot
-from .._anndata.store import output
-from .._anndata.store.elements import Element
-from .._anndata.store.opening import opened
-from .._anndata.store.outline import outline
 from .._anndata.workflow import Delivery
 from .._correction.correction import Correction
+from .._store.elements import Element
+from .._store.opening import opened
 from . import tables
 from .paths import names_zarr
 
@@ -28,7 +28,7 @@ class Data:
     def write(self, deliveries: Sequence[Delivery], also: Sequence[str] = ()) -> None:
         """Write the output: the input, the results, and the paths in `also` (``"obs"``, ``"uns/k"``) from `adata`."""
         if self.root is not None:
-            output.write(self.root, self.args.output, names_zarr(self.args.output), self.adata, deliveries, also)
+            streaming.write(self.root, self.args.output, names_zarr(self.args.output), self.adata, deliveries, also)
             return
         layer = None
         for delivery in deliveries:
@@ -48,5 +48,5 @@ def open_data(
     else:
         with opened(args.input) as root:
             if args.writes == "data":
-                output.check_copyable(root, args.output, names_zarr(args.output))
+                streaming.check_copyable(root, args.output, names_zarr(args.output))
             yield Data(outline(root, slot), args, root)

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from .._anndata.slots import resolve_input
 from .._anndata.workflow import Job
-from .._correction.reference.reference import Reference
 from .._fit.options import Options
+from .._reference.reference import Reference
 from .._utils.messages import listing
 from ..pp._map_query import EMBEDDING, LAYER, map_cells
 from .data import open_data

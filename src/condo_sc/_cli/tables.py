@@ -11,7 +11,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._correction.correction import Correction
-from .._design.batches import as_list
+from .._design.labels import as_list
 from .._matrix import wrap
 from .._utils.atomic import atomic_path
 from .._utils.messages import flag, listing, warn

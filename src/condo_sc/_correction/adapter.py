@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._design.batches import Batches
+from .._design.labels import Labels
 from .._design.overlap import overlap_table
 from .._fit.engine import Request, estimate, estimate_across
 from .._fit.options import Options
@@ -109,7 +109,7 @@ class ConDoAdapter(TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"Both sides need samples and features, but the shapes are {source.shape}, {target.shape}."
             )
-        batches = Batches("the two sides", ("source", "target"), np.repeat([0, 1], sizes))
+        batches = Labels("the two sides", ("source", "target"), np.repeat([0, 1], sizes))
         request = Request(batches, stack_confounders(Z_source, Z_target, sizes), "source", "target")
         if inputs.count != outputs.count:
             fitted = estimate_across(wrap(source, self.n_jobs), wrap(target, self.n_jobs), request, options)

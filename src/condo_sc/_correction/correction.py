@@ -9,10 +9,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._maps.base import Map
-from .._utils.archive import read_archive, write_archive
+from .._store.archive import read_archive, write_archive
+from .._store.format import FORMAT, decode, encode
+from .._store.records import find_record, read_fields
 from .._utils.messages import listing, option, warn
-from .format import FORMAT, decode, encode
-from .records import find_record, read_fields
 
 # With fewer names in common than this share of the shorter list, the two lists are taken to be of different kinds.
 _FEWEST_MATCHES = 0.2

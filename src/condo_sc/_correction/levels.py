@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from .._design.batches import Batches
+from .._design.labels import Labels
 from .._design.within import cross, is_crossed, split
 from .._fit.engine import Request
 from .._maps.chain import side_by_side
@@ -14,7 +14,7 @@ from .._utils.messages import listing, logger, option
 from .correction import Correction
 
 
-def fit_levels(request: Request, levels: Batches, fit: Callable[[Request], Correction]) -> Correction:
+def fit_levels(request: Request, levels: Labels, fit: Callable[[Request], Correction]) -> Correction:
     if levels.key == request.batches.key:
         raise ValueError(f"{levels.key!r} is both the batch and {option('within')}, which names a coarser column.")
     parts = []

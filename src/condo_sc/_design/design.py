@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from .._utils.messages import listing, option
-from .batches import Batches, as_list
 from .coverage import cover_strata
+from .labels import Labels, as_list
 from .layout import Layout
 from .prior import prior_weights
 from .strata import Strata, combine, stratify
@@ -105,7 +105,7 @@ class Design:
 
 
 def build_design(
-    batches: Batches,
+    batches: Labels,
     confounders: pd.DataFrame,
     source: object,
     target: object,

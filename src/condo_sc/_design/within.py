@@ -5,31 +5,31 @@ from dataclasses import replace
 import numpy as np
 
 from .._utils.messages import listing, option, warn
-from .batches import Batches, as_list
+from .labels import Labels, as_list
 
 
-def as_text(groups: Batches) -> np.ndarray:
+def as_text(groups: Labels) -> np.ndarray:
     """(cells,) each one's label, or "" if it has none."""
     return np.array([*groups.labels, ""], object)[groups.codes]
 
 
-def is_crossed(batches: Batches, levels: Batches) -> bool:
+def is_crossed(batches: Labels, levels: Labels) -> bool:
     """Whether some batch has cells in several levels."""
     own = _pairs(batches, levels)[0]
     return len(np.unique(own)) < len(own)
 
 
-def cross(batches: Batches, levels: Batches) -> Batches:
+def cross(batches: Labels, levels: Labels) -> Labels:
     """Each batch's part in each level, as a batch of its own."""
     batch, level = _pairs(batches, levels)
     labels = tuple(_part(batches.labels[i], levels.labels[j]) for i, j in zip(batch, level, strict=True))
     codes = np.searchsorted(batch * len(levels.labels) + level, batches.codes * len(levels.labels) + levels.codes)
-    return Batches(batches.key, labels, np.where((batches.codes >= 0) & (levels.codes >= 0), codes, -1))
+    return Labels(batches.key, labels, np.where((batches.codes >= 0) & (levels.codes >= 0), codes, -1))
 
 
 def split(
-    batches: Batches, levels: Batches, source: object, target: object
-) -> dict[str, tuple[Batches, list[str] | None, str | None]]:
+    batches: Labels, levels: Labels, source: object, target: object
+) -> dict[str, tuple[Labels, list[str] | None, str | None]]:
     """For each level that has something to correct: its batches, sources and target. Other cells have no batch."""
     crossed = is_crossed(batches, levels)
     sources, targets = (
@@ -49,7 +49,7 @@ def split(
         if len(labels) == 1:
             alone.append(level)
         elif labels and (sources is None or moved):
-            own = Batches(batches.key, tuple(names.values()), inside.positions(labels))
+            own = Labels(batches.key, tuple(names.values()), inside.positions(labels))
             parts[level] = own, moved or None, fixed[0] if fixed else None
     if not parts:
         raise ValueError(
@@ -63,7 +63,7 @@ def split(
     return parts
 
 
-def _in_every_level(batches: Batches, levels: Batches, sources: set[str]) -> set[str]:
+def _in_every_level(batches: Labels, levels: Labels, sources: set[str]) -> set[str]:
     """The batch that has most cells in its smallest level, if any is in all. As the target it adds no difference."""
     counts = np.zeros((len(batches.labels) + 1, len(levels.labels) + 1))
     np.add.at(counts, (batches.codes, levels.codes), 1)
@@ -71,7 +71,7 @@ def _in_every_level(batches: Batches, levels: Batches, sources: set[str]) -> set
     return {batches.labels[smallest.argmax()]} if smallest.max() > 0 else set()
 
 
-def _pairs(batches: Batches, levels: Batches) -> tuple[np.ndarray, np.ndarray]:
+def _pairs(batches: Labels, levels: Labels) -> tuple[np.ndarray, np.ndarray]:
     """The batch and the level of each combination that has cells, in order."""
     both = (batches.codes >= 0) & (levels.codes >= 0)
     return np.divmod(np.unique((batches.codes * len(levels.labels) + levels.codes)[both]), max(len(levels.labels), 1))

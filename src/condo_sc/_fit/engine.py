@@ -6,8 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._design.batches import Batches
+from .._checks.evidence import Evidence
+from .._checks.failed import find_failed
+from .._checks.floors import find_floor, without_stray_negatives
+from .._checks.labels import check_labels
+from .._checks.normalisation import check_batches_alike, remember
+from .._checks.outcome import check_outcome, check_range
+from .._checks.values import check_counts, check_missing, check_scale, warn_of_stray_negatives
 from .._design.design import Design, build_design
+from .._design.labels import Labels
 from .._design.overlap import check_links, check_overlap, require_links, warn_if_thin
 from .._design.reading import check_balance, describe_confounders
 from .._maps.base import Map
@@ -17,13 +24,6 @@ from .._matrix.floor import Lowered
 from .._models.base import choose_model
 from .._summary.summary import Summary
 from .._utils.messages import inform, listing, logger, option, warn
-from .checks.evidence import Evidence
-from .checks.failed import find_failed
-from .checks.floors import find_floor, without_stray_negatives
-from .checks.labels import check_labels
-from .checks.normalisation import check_batches_alike, remember
-from .checks.outcome import check_outcome, check_range
-from .checks.values import check_counts, check_missing, check_scale, warn_of_stray_negatives
 from .method import Study
 from .options import Options
 from .target import best_target, question_target
@@ -39,7 +39,7 @@ _WIDEST_EMBEDDING, _WIDEST_TABLE = 50, 20
 class Request:
     """What the user asked to have compared."""
 
-    batches: Batches
+    batches: Labels
     confounders: pd.DataFrame
     source: object = None
     target: object = None
@@ -97,7 +97,7 @@ def estimate(matrix: Matrix, request: Request, options: Options, selected: np.nd
 
     study = Study(design, evidence.summaries, settled, options, lowered, columns)
     if not (odd or options.method.takes_counts):
-        check_labels(study)
+        check_labels(study.design, study.summaries)
     mapping = eased(options.method.fit(study), study, evidence.rate[1:])
     check_outcome(mapping, evidence)
     if logged and not odd and options.shrink:

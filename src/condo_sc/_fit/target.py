@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from .._checks.evidence import Evidence
 from .._utils.messages import option, warn
-from .checks.evidence import Evidence
 
 _MOST_ENTRIES, _MOST_GENES, _FEWEST_GENES = 2**19, 2000, 200
 # A gap matters once it shows in the mean of a neighbourhood of this many cells.

@@ -12,7 +12,7 @@ from anndata import AnnData
 from .._anndata.columns import check_anndata, read_batches, read_confounders
 from .._anndata.workflow import Delivery
 from .._correction.correction import Correction, read_record
-from .._correction.records import find_record
+from .._store.records import find_record
 from .._utils.atomic import atomic_path
 from .._utils.messages import noting_warnings, warn
 from ..metrics._pair import NoBeforeError, Pair, Side, find_pair, maps_counts

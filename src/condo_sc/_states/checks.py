@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._design.batches import Batches
+from .._design.labels import Labels
 from .._utils.messages import listing, option, warn
 
 MAX_BATCHES = 2000
@@ -12,7 +12,7 @@ _THIN_SHARE = 0.2
 _LARGEST_LOGGED = 100
 
 
-def check_batches(batches: Batches) -> None:
+def check_batches(batches: Labels) -> None:
     n_batches, n_cells = len(batches.labels), int((batches.codes >= 0).sum())
     if n_batches < 2:
         raise ValueError(f"Matching needs two batches or more, but {batches.key!r} has {listing(batches.labels)}.")
@@ -23,7 +23,7 @@ def check_batches(batches: Batches) -> None:
         )
 
 
-def check_scale(examples: list[np.ndarray], batches: Batches) -> None:
+def check_scale(examples: list[np.ndarray], batches: Labels) -> None:
     """`examples` are a few cells of each batch."""
     unlogged = [
         name
@@ -39,7 +39,7 @@ def check_scale(examples: list[np.ndarray], batches: Batches) -> None:
 
 
 def check_matches(
-    batches: Batches, members: list[np.ndarray], label: np.ndarray, state: np.ndarray, groups: np.ndarray
+    batches: Labels, members: list[np.ndarray], label: np.ndarray, state: np.ndarray, groups: np.ndarray
 ) -> None:
     """`groups` are the same for batches that states tie together."""
     names, counts = np.array(batches.labels), np.bincount(groups)

@@ -8,11 +8,11 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from .._design.batches import Batches
+from .._checks.labels import check_labels
 from .._design.design import build_design
+from .._design.labels import Labels
 from .._design.overlap import overlap_table
 from .._fit.affine.fit import fit_affine
-from .._fit.checks.labels import check_labels
 from .._fit.method import Study
 from .._fit.options import Options
 from .._maps.projection import Projection
@@ -42,7 +42,7 @@ def linked_groups(members: list[np.ndarray], state: np.ndarray) -> np.ndarray:
 
 
 def embed(
-    components: Components, matching: Matching, states: pd.Series, batches: Batches, n_comps: int, n_jobs: int | None
+    components: Components, matching: Matching, states: pd.Series, batches: Labels, n_comps: int, n_jobs: int | None
 ) -> Embedding:
     """`batches` are in the order of the components' members. Each linked group of them is mapped onto its first."""
     points, axes = components.points[:, :n_comps], components.projection
@@ -58,12 +58,12 @@ def embed(
     for group in np.flatnonzero(np.bincount(groups) > 1):
         own = np.flatnonzero(groups == group)
         cells, labels = np.concatenate([thin(matched[one], most) for one in own]), [batches.labels[one] for one in own]
-        inside = Batches(batches.key, tuple(labels), batches.positions(labels)[cells])
+        inside = Labels(batches.key, tuple(labels), batches.positions(labels)[cells])
         design = build_design(inside, states.iloc[cells].to_frame(), None, labels[0], options.layout, n_features=width)
         values, columns = InMemory(points[cells], n_jobs), np.arange(width)
         study = Study(design, summarise(values, design, columns), options, options, values, columns)
         if matching.labelled:
-            check_labels(study)
+            check_labels(study.design, study.summaries)
         fitted = fit_affine(study)
         matrix[own[1:]], shift[own[1:]] = fitted.matrix, fitted.shift
         tables.append(overlap_table(design))

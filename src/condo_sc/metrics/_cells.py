@@ -10,8 +10,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.columns import read_confounders
-from .._design.batches import Batches
 from .._design.design import build_design
+from .._design.labels import Labels
 from .._design.overlap import level_labels
 from .._fit.options import Options
 from .._utils.messages import listing, warn
@@ -101,7 +101,7 @@ def choose_cells(
         if len(known := [label for label in known if label in present]) > 1:
             target, source = known[0], known[1:] if source is None else source
     elif source is None and (target is None or batches.labels[batches.find(target, "target")] in present):
-        batches = Batches(batches.key, present, batches.positions(present))
+        batches = Labels(batches.key, present, batches.positions(present))
     design = build_design(batches, table, source, target, Options(model="mixture").layout)
     names, level = level_labels(design)
     level = np.append(level, -1)[design.cell_stratum]
@@ -121,6 +121,6 @@ def choose_cells(
     return Cells(index, design.cell_batch[index], level[index], fold, design.batches, names, is_target, keys, n_covered)
 
 
-def _labelled(batches: Batches, labels: pd.DataFrame) -> tuple[str, ...]:
+def _labelled(batches: Labels, labels: pd.DataFrame) -> tuple[str, ...]:
     codes = np.unique(batches.codes[labels.notna().all(axis=1).to_numpy()])
     return tuple(batches.labels[code] for code in codes if code >= 0)

@@ -11,8 +11,8 @@ from anndata import AnnData
 from .._anndata.columns import check_anndata
 from .._anndata.slots import Slot
 from .._correction.correction import read_record
-from .._correction.records import records
-from .._design.batches import as_list
+from .._design.labels import as_list
+from .._store.records import records
 from ._cells import choose_cells
 from ._pair import Pair, find_pair
 from ._refit import as_they_are, refitted

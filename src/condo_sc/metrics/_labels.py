@@ -10,13 +10,13 @@ from anndata import AnnData
 
 from .._anndata.columns import check_anndata, column, read_batches
 from .._anndata.slots import resolve_input
-from .._correction.reference.groups import as_summary, summarise_groups
-from .._design.batches import Batches
-from .._fit.checks.labels import MAX_LABELS, compare, disagreements, profile, telling_genes
-from .._fit.checks.resemblance import Finding, Profiles, Resemblance
+from .._checks.labels import MAX_LABELS, compare, disagreements, profile, telling_genes
+from .._checks.resemblance import Finding, Profiles, Resemblance
+from .._design.labels import Labels
 from .._fit.options import check_n_jobs
 from .._matrix import wrap
 from .._matrix.threads import serial_blas
+from .._reference.groups import as_summary, summarise_groups
 from .._utils.messages import listing, option, warn
 
 _MAX_BATCHES_IN_PAIRS = 100
@@ -108,7 +108,7 @@ def describe(matches: np.ndarray) -> str:
 class Evidence:
     """The labels of every batch, from one pass over the matrix."""
 
-    batches: Batches
+    batches: Labels
     names: tuple[str, ...]
     counts: np.ndarray
     """(batches, labels)."""
@@ -121,7 +121,7 @@ class Evidence:
         check_anndata(adata)
         check_n_jobs(n_jobs)
         slot, batches = resolve_input(layer, obsm, None), read_batches(adata, batch_key)
-        kinds = Batches.from_column(column(adata, "obs", label_key, "label_key"))
+        kinds = Labels.from_column(column(adata, "obs", label_key, "label_key"))
         both = (batches.codes >= 0) & (kinds.codes >= 0)
         groups, n_labels = np.full(adata.n_obs, -1), len(kinds.labels)
         found, groups[both] = np.unique(batches.codes[both] * n_labels + kinds.codes[both], return_inverse=True)

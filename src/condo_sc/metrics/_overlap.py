@@ -9,8 +9,8 @@ from anndata import AnnData
 
 from .._anndata.columns import check_anndata, read_batches, read_confounders, select_cells
 from .._correction.correction import Correction, read_record
-from .._design.batches import Batches, as_list
 from .._design.design import Design, build_design
+from .._design.labels import Labels, as_list
 from .._design.overlap import overlap_table
 from .._fit.options import Options
 from .._utils.messages import listing
@@ -101,7 +101,7 @@ def tabulate(
     if empty and len(labelled) > 1 and len(empty) < len(asked):
         if target is not None and (label := batches.labels[batches.find(target, "target")]) in empty:
             raise ValueError(f"No cell of the target {label!r} can be learned from. Choose from {listing(labelled)}.")
-        batches = Batches(batches.key, tuple(labelled), batches.positions(labelled))
+        batches = Labels(batches.key, tuple(labelled), batches.positions(labelled))
         source = source if source is None else [label for label in asked if label in labelled]
     design = build_design(batches, confounders, source, target, options.layout, fit_on=cells)
 

@@ -15,10 +15,10 @@ from .._anndata.columns import check_anndata, read_batches, read_confounders
 from .._anndata.record import still_holds
 from .._anndata.slots import Slot
 from .._correction.correction import Correction, read_record
-from .._correction.records import find_record, gene_names, records
-from .._design.batches import Batches
+from .._design.labels import Labels
 from .._matrix import wrap
 from .._matrix.sample import hold
+from .._store.records import find_record, gene_names, records
 from .._utils.messages import listing, warn
 from ._sample import Sample
 
@@ -60,7 +60,7 @@ class Pair:
     before: Side
     after: Side | None
     """None if nothing has been corrected yet, or if the correction is to be applied as the cells are read."""
-    batches: Batches
+    batches: Labels
     confounders: pd.DataFrame
     correction: Correction | None
     """The recorded correction that made `after`."""
@@ -68,7 +68,7 @@ class Pair:
     """Whose ``obs`` and ``uns`` describe the cells."""
 
     @property
-    def parts(self) -> Batches:
+    def parts(self) -> Labels:
         """The batches as the correction names them, which `within` may have split."""
         own = self.correction is not None and self.batches.key == self.correction.batch_key
         return known_batches(self.adata, self.correction, self.batches) if self.correction and own else self.batches

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
 from .._anndata.columns import read_confounders
-from .._design.batches import as_label
 from .._design.design import Design, build_design
+from .._design.labels import as_label
 from .._fit.options import Options
 from .._matrix import wrap
 from .._models import MODELS

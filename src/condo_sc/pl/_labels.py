@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from .._fit.checks.resemblance import Resemblance
+from .._checks.resemblance import Resemblance
 from .._utils.messages import inform, listing
 from ..metrics._labels import Evidence
 from ._style import AS_TYPED, label_ticks, panels, text_inches

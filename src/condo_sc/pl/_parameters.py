@@ -12,9 +12,9 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 from .._anndata.assignment import assign, known_batches
 from .._anndata.slots import Slot
 from .._correction.correction import Correction, read_record
-from .._correction.records import find_record
-from .._design.batches import Batches, as_label, as_list
+from .._design.labels import Labels, as_label, as_list
 from .._maps.base import Status
+from .._store.records import find_record
 from .._utils.messages import listing
 from ..metrics._gaps import movements
 from ..metrics._pair import NoBeforeError, Side, find_pair, subsample
@@ -96,7 +96,7 @@ def _sides(
 
 
 def moves(
-    correction: Correction, features: pd.Index, samples: list[Sample], batches: Batches, cells: np.ndarray
+    correction: Correction, features: pd.Index, samples: list[Sample], batches: Labels, cells: np.ndarray
 ) -> pd.DataFrame:
     """For each `source` and corrected `gene`: its `mean` before, how far that `moved`, and any `scale`."""
     found = movements(samples, batches.codes[cells])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._anndata.columns import column
-from .._design.batches import Batches, as_list
+from .._design.labels import Labels, as_list
 from .._design.strata import is_continuous
 from ..metrics._pair import Pair, subsample
 from ._style import AS_TYPED, MISSING, colors_of, dot_size, legend, legend_inches, panels
@@ -37,7 +37,7 @@ def draw(pair: Pair, views: list[View], columns: list[pd.Series], ax: Any) -> np
     order = np.random.default_rng(0).permutation(len(columns[0]))  # No batch is drawn on top of another.
     columns = [values.iloc[order] for values in columns]
     groups = [
-        None if is_continuous(values) and values.name != pair.batches.key else Batches.from_column(values)
+        None if is_continuous(values) and values.name != pair.batches.key else Labels.from_column(values)
         for values in columns
     ]
     margin = max(legend_inches(group.labels) if group else 1 for group in groups)

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from .._anndata.columns import column
-from .._design.batches import as_label
+from .._design.labels import as_label
 
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties under which ``$`` and ``_`` are ordinary characters."""

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from .._design.batches import as_list
+from .._design.labels import as_list
 from .._utils.messages import listing
 from ._style import AS_TYPED, dot_size, legend, legend_inches, panels, text_inches
 

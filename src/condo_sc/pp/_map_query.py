@@ -10,14 +10,14 @@ from .._anndata import workflow
 from .._anndata.columns import check_anndata, column, read_batches, warn_of_unassigned
 from .._anndata.slots import Slot, resolve_input
 from .._anndata.workflow import Delivery, Job
-from .._correction.reference.annotate import UNLABELLED, Annotation, annotate
-from .._correction.reference.genes import fit_genes
-from .._correction.reference.groups import Groups
-from .._correction.reference.query import prepare
-from .._correction.reference.reference import Reference
-from .._design.batches import Batches
+from .._design.labels import Labels
 from .._fit.options import Options
 from .._matrix.operation import Assignment
+from .._reference.annotate import UNLABELLED, Annotation, annotate
+from .._reference.genes import fit_genes
+from .._reference.groups import Groups
+from .._reference.query import prepare
+from .._reference.reference import Reference
 from .._utils.messages import inform, listing, noting_warnings, option, warn
 
 LABEL, CONFIDENCE, EMBEDDING, LAYER = "condo_label", "condo_confidence", "X_condo", Slot("layers", "condo")
@@ -121,11 +121,11 @@ def map_cells(job: Job, reference: Reference, batch_key: str | None, label_key: 
         raise ValueError(f"The result goes to the layer 'condo'. Give {option('layer')} the uncorrected values.")
     if label_key is not None and label_key == batch_key:
         raise ValueError(f"{label_key!r} is both {option('batch_key')} and {option('label_key')}. Name two columns.")
-    whole = Batches("", ("query",), np.zeros(adata.n_obs, int))
+    whole = Labels("", ("query",), np.zeros(adata.n_obs, int))
     batches = whole if batch_key is None else read_batches(adata, batch_key)
     if not (batches.codes >= 0).any():
         raise ValueError("The query has no cells" + ("." if batch_key is None else f" with a batch in {batch_key!r}."))
-    labels = None if label_key is None else Batches.from_column(column(adata, "obs", label_key, "label_key"))
+    labels = None if label_key is None else Labels.from_column(column(adata, "obs", label_key, "label_key"))
     with noting_warnings() as heard:
         query = prepare(reference, job.matrix, genes, batches, labels)
         annotation = annotate(query, reference._axes, Groups.of(reference._summary))
@@ -140,7 +140,7 @@ def map_cells(job: Job, reference: Reference, batch_key: str | None, label_key: 
     )
 
 
-def _warn_of_doubt(labels: np.ndarray, inferred: np.ndarray, batches: Batches, reference: Reference) -> None:
+def _warn_of_doubt(labels: np.ndarray, inferred: np.ndarray, batches: Labels, reference: Reference) -> None:
     names, inside = np.array(batches.labels), batches.codes >= 0
     counts = np.zeros((len(names), len(reference.labels) + 1))
     np.add.at(counts, (batches.codes[inside], labels[inside] + 1), 1)

@@ -11,7 +11,7 @@ from anndata import AnnData
 from .._anndata.columns import check_anndata, column
 from .._anndata.record import record_of
 from .._anndata.slots import Slot, resolve_input
-from .._design.batches import Batches, as_label, as_list
+from .._design.labels import Labels, as_label, as_list
 from .._matrix import wrap
 from .._utils.messages import inform, listing, option, warn
 from ._model import build_model
@@ -153,7 +153,7 @@ def _read_design(
     """The level, group and sample of the cells to test, and their terms, in which only numbers are floats."""
 
     def labels(name: str, argument: str) -> pd.Series:
-        read = Batches.from_column(column(adata, "obs", name, argument))
+        read = Labels.from_column(column(adata, "obs", name, argument))
         return pd.Series(pd.Categorical.from_codes(read.codes, pd.Index(read.labels)))
 
     if key in (batch_key, sample_key, by, *covariates):

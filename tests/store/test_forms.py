@@ -24,7 +24,7 @@ from stored import (
 )
 
 import condo_sc as cs
-from condo_sc._anndata.store import arrays
+from condo_sc._store import arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore:X is corrected, but")
 

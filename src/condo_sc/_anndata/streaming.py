@@ -9,20 +9,20 @@ import zarr
 from anndata import AnnData
 from anndata.io import read_elem
 
-from ..._correction.correction import read_record
-from ..._correction.records import varm_keys
-from ..._matrix.disk import OnDisk
-from ..._utils.atomic import atomic_path
-from ..._utils.messages import listing
-from ..record import Recorder
-from ..slots import Slot
-from ..workflow import Delivery
-from .copying import Writer, copiers, keep_attributes, write_mapping, write_value
-from .elements import Element, any_format, children, kind, on_disk
-from .inventory import Place, check_readable, describe, inventory
-from .opening import descendants, linked_paths, open_root, opened
+from .._correction.correction import read_record
+from .._matrix.disk import OnDisk
+from .._store.copying import Writer, copiers, keep_attributes, write_mapping, write_value
+from .._store.elements import Element, any_format, children, kind, on_disk
+from .._store.inventory import Place, check_readable, describe, inventory
+from .._store.opening import descendants, linked_paths, open_root, opened
+from .._store.records import varm_keys
+from .._store.results import check_room, write_result
+from .._utils.atomic import atomic_path
+from .._utils.messages import listing
 from .outline import read_records
-from .results import check_room, write_result
+from .record import Recorder
+from .slots import Slot
+from .workflow import Delivery
 
 Changes = dict[Place, Writer | None]
 """What differs from the input. None stands for a deletion."""

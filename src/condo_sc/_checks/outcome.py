@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..._design.design import Design
-from ..._maps.base import Map, Status
-from ..._utils.messages import listing, option, warn
+from .._design.design import Design
+from .._maps.base import Map, Status
+from .._utils.messages import listing, option, warn
 from .evidence import Evidence
 
 _FEWEST_GENES = 20

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._matrix import Matrix
-from ..._matrix.moments import BYTES_PER_ENTRY, Moments
-from ..._models.conditional import observe
-from ..._summary.summary import Summary
-from ..._utils.memory import require_memory
-from ..._utils.messages import listing
+from .._matrix import Matrix
+from .._matrix.moments import BYTES_PER_ENTRY, Moments
+from .._models.conditional import observe
+from .._summary.summary import Summary
+from .._utils.memory import require_memory
+from .._utils.messages import listing
 
 # A group's variance is pulled towards the pooled one with the strength of this many cells.
 _PRIOR_DOF = 3

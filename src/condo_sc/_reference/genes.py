@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..._design.batches import Batches
-from ..._fit.checks.labels import check_labels
-from ..._fit.engine import Fitted, Request, resolve
-from ..._fit.method import Study
-from ..._fit.options import Options
-from ..._maps.scale_shift import ScaleShift
-from ..._matrix.moments import Moments
-from ..._summary.summary import Summary, summarise
-from ..._utils.messages import listing, warn
+from .._checks.labels import check_labels
+from .._design.labels import Labels
+from .._fit.engine import Fitted, Request, resolve
+from .._fit.method import Study
+from .._fit.options import Options
+from .._maps.scale_shift import ScaleShift
+from .._matrix.moments import Moments
+from .._summary.summary import Summary, summarise
+from .._utils.messages import listing, warn
 from .annotate import FOREIGN, Query
 from .reference import Reference
 
@@ -22,8 +22,8 @@ def fit_genes(
     reference: Reference,
     query: Query,
     found: np.ndarray,
-    batches: Batches,
-    given: Batches | None,
+    batches: Labels,
+    given: Labels | None,
     genes: pd.Index,
     options: Options,
 ) -> tuple[Fitted, Request]:
@@ -45,7 +45,7 @@ def fit_genes(
         return Fitted(ScaleShift.identity(len(sources), len(genes), True, False), design, resolved, {}), request
     study = Study(design, summaries, resolved, options, query.matrix, columns)
     if given is not None:
-        check_labels(study)
+        check_labels(study.design, study.summaries)
     mapping = options.method.fit(study).reindex(pd.Index(columns).get_indexer(pd.RangeIndex(len(genes))))
     return Fitted(mapping, design, resolved, {}), request
 
@@ -62,8 +62,8 @@ def _request(
     reference: Reference,
     query: Query,
     found: np.ndarray,
-    batches: Batches,
-    given: Batches | None,
+    batches: Labels,
+    given: Labels | None,
     sources: list[str],
     genes: pd.Index,
 ) -> Request:
@@ -78,4 +78,4 @@ def _request(
     codes = np.append(batches.codes, np.full(len(stand_ins), len(batches.labels)))
     column = pd.Categorical.from_codes(np.append(labels, stand_ins), pd.Index(names, dtype=object))
     confounders = pd.DataFrame({"condo_label" if given is None else given.key: column})
-    return Request(Batches(batches.key, (*batches.labels, target), codes), confounders, sources, target, features=genes)
+    return Request(Labels(batches.key, (*batches.labels, target), codes), confounders, sources, target, features=genes)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from ..._design.batches import as_label
-from ..._summary.summary import Summary
-from ..._utils.messages import either, listing, warn
-from ..method import Study
+from .._design.design import Design
+from .._design.labels import as_label
+from .._summary.summary import Summary
+from .._utils.messages import either, listing, warn
 from .resemblance import Finding, Profiles, Resemblance
 
 _GENES, _BATCHES_FOR_GENES = 500, 3
@@ -20,13 +20,13 @@ MAX_LABELS = 200
 _ENOUGH_CELLS, _SHOWN = 20, 12
 
 
-def check_labels(study: Study) -> None:
+def check_labels(design: Design, summaries: Sequence[Summary]) -> None:
     """Warn of labels that are spelled differently, swapped, coarser in some batches, or each batch's own numbers."""
-    design, strata = study.design, study.design.strata
+    strata = design.strata
     keys = [key for key in strata.values if key not in strata.continuous]
     if not keys or strata.gram is not None:
         return
-    genes, held = telling_genes(study.summaries), [np.flatnonzero(row) for row in design.sizes]
+    genes, held = telling_genes(summaries), [np.flatnonzero(row) for row in design.sizes]
     for axis, key in enumerate(keys):
         _, first, level = np.unique(strata.codes[:, axis], return_index=True, return_inverse=True)
         if len(first) < 2:
@@ -36,7 +36,7 @@ def check_labels(study: Study) -> None:
         others = np.delete(strata.codes, axis, axis=1)
         profiles = [
             profile(summary, genes, level[rows], others[rows], strata.position[rows], _FEWEST_CELLS)
-            for summary, rows in zip(study.summaries, held, strict=True)
+            for summary, rows in zip(summaries, held, strict=True)
         ]
         if lines := _describe(profiles, counts, names, design.batches):
             more = f"; and {len(lines) - _SHOWN:,} more" if len(lines) > _SHOWN else ""

@@ -21,7 +21,7 @@ def as_list(values: Any) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Batches:
+class Labels:
     """The batch of every cell."""
 
     key: str
@@ -31,7 +31,7 @@ class Batches:
     """(cells,) positions in `labels`; -1 for a cell with no batch."""
 
     @classmethod
-    def from_column(cls, column: pd.Series) -> "Batches":
+    def from_column(cls, column: pd.Series) -> "Labels":
         codes, values = pd.factorize(column, sort=True)
         merged, labels = pd.factorize(np.array([as_label(value) for value in values], dtype=object))
         return cls(str(column.name), tuple(labels), np.append(merged, -1)[codes])

@@ -9,7 +9,7 @@ from tissue import TYPES, tissue
 
 import condo_sc as cs
 
-FORMATS = Path(__file__).parents[2] / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,10 @@
 from anndata import AnnData
 from anndata.io import read_elem
 
-from ..._correction.records import records, varm_keys
-from ..._utils.messages import listing
-from ..slots import Slot
-from .elements import Element, any_format, check_known, children, is_known, is_matrix, kind, members, on_disk
+from .._store.elements import Element, any_format, check_known, children, is_known, is_matrix, kind, members, on_disk
+from .._store.records import records, varm_keys
+from .._utils.messages import listing
+from .slots import Slot
 
 
 @any_format()

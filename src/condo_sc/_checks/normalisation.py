@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._matrix.floor import Lowered
-from ..._utils.messages import listing, warn
+from .._matrix.floor import Lowered
+from .._utils.messages import listing, warn
 from .evidence import Evidence
 
 # A profile has this many genes, and fewer when there are many batches.

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..._matrix.disk import OnDisk
-from ..._matrix.operation import Assignment, Operation
+from .._matrix.disk import OnDisk
+from .._matrix.operation import Assignment, Operation
 from .arrays import Growing
 from .copying import ARRAY
 from .elements import SPARSE, Element

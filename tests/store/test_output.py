@@ -13,13 +13,13 @@ import scipy.sparse as sp
 from stored import DESIGN, LAYOUTS, assert_rest_kept, assert_same, cells, contents, dense, furnished, load, save
 
 import condo_sc as cs
+from condo_sc._anndata import streaming
 from condo_sc._anndata.slots import Slot
-from condo_sc._anndata.store import output
-from condo_sc._anndata.store.opening import open_root
-from condo_sc._anndata.store.results import write_result
 from condo_sc._cli.data import open_data
 from condo_sc._matrix import disk, wrap
 from condo_sc._matrix.operation import Assignment, Form, Operation
+from condo_sc._store.opening import open_root
+from condo_sc._store.results import write_result
 
 
 def refused(run, tmp_path, command):
@@ -92,29 +92,29 @@ def remove(path):
 
 @pytest.mark.parametrize("lost", ["X", "layers/counts", "raw/var", "obs/count", "uns/notes/n", "varm/condo_scale"])
 def test_an_output_that_lacks_anything_is_dropped(run, tmp_path, monkeypatch, lost):
-    def lose_and_verify(root, path, *rest, verify=output._verify):
+    def lose_and_verify(root, path, *rest, verify=streaming._verify):
         with h5py.File(path, "r+") as file:
             del file[lost]
         verify(root, path, *rest)
 
     save(furnished(), tmp_path / "in.h5ad")
-    monkeypatch.setattr(output, "_verify", lose_and_verify)
+    monkeypatch.setattr(streaming, "_verify", lose_and_verify)
     assert "did not read back" in refused(run, tmp_path, f"correct in.h5ad out.h5ad {DESIGN}")
 
 
 def test_a_lost_chunk_is_noticed_though_zarr_reads_it_as_zeros(run, tmp_path, monkeypatch):
-    def lose_and_verify(root, path, *rest, verify=output._verify):
+    def lose_and_verify(root, path, *rest, verify=streaming._verify):
         (path / "X/data/0").unlink()
         verify(root, path, *rest)
 
     save(cells(), tmp_path / "in.h5ad")
-    monkeypatch.setattr(output, "_verify", lose_and_verify)
+    monkeypatch.setattr(streaming, "_verify", lose_and_verify)
     assert "missing or changed: 'X'" in refused(run, tmp_path, f"correct in.h5ad out.zarr {DESIGN} --key-added new")
 
 
 @pytest.mark.parametrize(("name", "earlier"), [("out.h5ad", False), ("out.h5ad", True), ("out.zarr", False)])
 def test_of_two_commands_for_one_output_the_slower_fails(run, tmp_path, monkeypatch, name, earlier):
-    def verify_while_another_finishes(*arguments, verify=output._verify):
+    def verify_while_another_finishes(*arguments, verify=streaming._verify):
         verify(*arguments)
         theirs = save(cells(n_cells=30), tmp_path / f"their-{name}")
         if earlier:
@@ -124,7 +124,7 @@ def test_of_two_commands_for_one_output_the_slower_fails(run, tmp_path, monkeypa
     save(cells(), tmp_path / "in.h5ad")
     if earlier:
         save(cells(), tmp_path / name)
-    monkeypatch.setattr(output, "_verify", verify_while_another_finishes)
+    monkeypatch.setattr(streaming, "_verify", verify_while_another_finishes)
     assert "Another process wrote" in run(f"correct in.h5ad {name} {DESIGN} --overwrite", 1).err
     assert load(tmp_path / name).n_obs == 30
     assert {path.name for path in tmp_path.iterdir()} == {"in.h5ad", name}

@@ -6,12 +6,12 @@ from typing import cast
 
 import numpy as np
 
-from ..._design.design import Design
-from ..._matrix import Matrix
-from ..._matrix.floor import Lowered
-from ..._matrix.moments import Moments
-from ..._matrix.sampling import Sampling
-from ..._summary.summary import Summary, summarise
+from .._design.design import Design
+from .._matrix import Matrix
+from .._matrix.floor import Lowered
+from .._matrix.moments import Moments
+from .._matrix.sampling import Sampling
+from .._summary.summary import Summary, summarise
 
 _SAMPLED_VALUES = 2**19
 _FEWEST_SAMPLED, _MOST_SAMPLED = 24, 256

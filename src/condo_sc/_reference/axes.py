@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..._maps.projection import Projection
-from ..._matrix import Matrix
-from ..._matrix.memory import InMemory, order_by_group
-from ..._matrix.operation import Assignment, Form, Operation
-from ..._matrix.threads import serial_blas
-from ..._states.components import leading_axes, quota, thin
+from .._maps.projection import Projection
+from .._matrix import Matrix
+from .._matrix.memory import InMemory, order_by_group
+from .._matrix.operation import Assignment, Form, Operation
+from .._matrix.threads import serial_blas
+from .._states.components import leading_axes, quota, thin
 from .groups import Groups
 
 _SAMPLED_CELLS = 10_000

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from ..._design.batches import Batches
-from ..._matrix import Matrix
-from ..._summary.summary import Summary
-from ..._utils.messages import either, listing, option, warn
+from .._design.labels import Labels
+from .._matrix import Matrix
+from .._summary.summary import Summary
+from .._utils.messages import either, listing, option, warn
 from .annotate import FOREIGN, UNLABELLED, Query
 from .groups import Groups, summarise_groups
 from .reference import Reference
@@ -16,7 +16,7 @@ _SMALLEST_SHARE, _SMALL_SHARE = 0.1, 0.5
 _LARGEST_RATIO = 4.0
 
 
-def prepare(reference: Reference, matrix: Matrix, genes: pd.Index, batches: Batches, labels: Batches | None) -> Query:
+def prepare(reference: Reference, matrix: Matrix, genes: pd.Index, batches: Labels, labels: Labels | None) -> Query:
     places = _match_genes(reference, genes)
     given = np.full(len(batches.codes), UNLABELLED) if labels is None else _match_labels(reference, labels, batches)
     shared = np.flatnonzero(places >= 0)
@@ -56,7 +56,7 @@ def _match_genes(reference: Reference, genes: pd.Index) -> np.ndarray:
     return places
 
 
-def _match_labels(reference: Reference, labels: Batches, batches: Batches) -> np.ndarray:
+def _match_labels(reference: Reference, labels: Labels, batches: Labels) -> np.ndarray:
     given = labels.positions(reference.labels)
     given[(given < 0) & (labels.codes >= 0)] = FOREIGN
     given[batches.codes < 0] = UNLABELLED
@@ -76,7 +76,7 @@ def _match_labels(reference: Reference, labels: Batches, batches: Batches) -> np
     return given
 
 
-def _check_values(query: Summary, reference: Summary, batches: Batches) -> None:
+def _check_values(query: Summary, reference: Summary, batches: Labels) -> None:
     own, known = query.moments, reference.moments
     how = either("normalize_total and log1p for cells, cs.pp.log_cpm for bulk", "for bulk counts, with --log-cpm")
     advice = f"Normalise the query as the reference was ({how})."

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
-from ..._matrix.threads import spans
+from .._matrix.threads import spans
 from .axes import Axes, View
 
 _ITERATIONS = 12

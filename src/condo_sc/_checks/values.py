@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._utils.messages import either, listing, option, warn
+from .._utils.messages import either, listing, option, warn
 from .evidence import Evidence
 
 # The base 2 logarithm of 1e12, which no instrument reports.

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ... import __version__
-from ..._design.batches import Batches
-from ..._fit.checks.values import raw_counts
-from ..._fit.options import check_n_jobs
-from ..._matrix import wrap
-from ..._matrix.moments import Moments
-from ..._summary.summary import Summary
-from ..._utils.archive import NewerFormatError, read_archive, write_archive
-from ..._utils.messages import inform, listing, option, warn
-from ..records import gene_names
+from .. import __version__
+from .._checks.values import raw_counts
+from .._design.labels import Labels
+from .._fit.options import check_n_jobs
+from .._matrix import wrap
+from .._matrix.moments import Moments
+from .._store.archive import NewerFormatError, read_archive, write_archive
+from .._store.records import gene_names
+from .._summary.summary import Summary
+from .._utils.messages import inform, listing, option, warn
 from .axes import Axes, variable_genes
 from .groups import Groups, as_summary, summarise_groups
 
@@ -158,12 +158,12 @@ def _column(table: Any, name: str) -> pd.Series:
     return table[name] if isinstance(table, pd.DataFrame) else table[[name]].to_memory()[name]
 
 
-def _read_labels(adata: AnnData, label_key: str) -> Batches:
+def _read_labels(adata: AnnData, label_key: str) -> Labels:
     named = option("label_key", label_key)
     if not isinstance(label_key, str) or label_key not in adata.obs.columns:
         raise KeyError(f"{named} is not a column of adata.obs, which has {listing(adata.obs.columns, 30)}.")
     values = _column(adata.obs, label_key)
-    labels = Batches.from_column(values)
+    labels = Labels.from_column(values)
     n_labels, n_cells = len(labels.labels), (labels.codes >= 0).sum()
     if values.dtype.kind == "f" and (values.dropna() % 1).any():
         raise ValueError(f"{named} holds measurements, and a reference needs categories, such as the cell type.")

@@ -12,7 +12,7 @@ from .. import __version__
 from .._fit.options import METHODS
 from .._maps import KINDS, class_of, kind_of
 from .._maps.base import STATUS_NAMES, Map
-from .._utils.archive import NewerFormatError
+from .archive import NewerFormatError
 
 FORMAT = "condo_sc.Correction"
 SCHEMA_VERSION = 2

@@ -8,8 +8,8 @@ import numpy as np
 from anndata import AnnData
 
 from .._maps import KINDS, class_of
-from .._utils.archive import NewerFormatError
 from .._utils.messages import listing
+from .archive import NewerFormatError
 from .format import FORMAT, decode, describe_map
 
 DEFAULT_NAME = "condo"

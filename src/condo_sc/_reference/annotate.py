@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._maps.projection import Projection
-from ..._matrix import Matrix
-from ..._matrix.threads import serial_blas
-from ..._states.components import thin
-from ..._utils.messages import progress
+from .._maps.projection import Projection
+from .._matrix import Matrix
+from .._matrix.threads import serial_blas
+from .._states.components import thin
+from .._utils.messages import progress
 from .axes import Axes, View, components, members, project, sample, variable_genes
 from .groups import Groups, as_summary
 from .mixture import Mixture

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._matrix.floor import Lowered, minima
+from .._matrix.floor import Lowered, minima
 from .evidence import Evidence
 
 # Of the range of the values: what float32 arithmetic, or six digits in a table, may leave of a difference.

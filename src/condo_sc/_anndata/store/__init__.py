@@ -1,1 +1,0 @@
-"""h5ad files and zarr stores, which the command streams."""
