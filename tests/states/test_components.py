@@ -3,7 +3,7 @@ import pytest
 
 from condo_sc._matrix import wrap
 from condo_sc._states import components
-from condo_sc._states.components import find_components, quota
+from condo_sc._states.components import find_components
 
 
 @pytest.fixture
@@ -35,8 +35,3 @@ def test_a_sample_of_cells_and_genes_does_not_depend_on_their_order(study, monke
     np.testing.assert_allclose(find(values[order], 2 - batch[order]).points, found.points[order], atol=1e-9)
     assert len(found.projection.columns) == 10
     assert list(found.projection.columns[:3]) == [0, 1, 2]
-
-
-def test_small_groups_are_taken_whole_and_the_others_share_the_rest():
-    assert quota(np.array([500, 10, 30, 900]), 240) == 100
-    assert quota(np.array([5, 10]), 240) >= 10

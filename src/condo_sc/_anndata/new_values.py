@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._checks.evidence import spread_over_batches
 from .._checks.floors import rounding_error
 from .._checks.normalisation import Profile, contrast, contrast_totals, fixed_total
 from .._checks.values import raw_counts
 from .._correction.correction import Correction
 from .._matrix import Matrix
 from .._matrix.disk import OnDisk
+from .._stats.sample import spread_over_batches
 from .._utils.messages import either, listing, warn
 
 _SAMPLED_CELLS, _CELLS_PER_BATCH = 48, 4

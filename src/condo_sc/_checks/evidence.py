@@ -9,8 +9,9 @@ import numpy as np
 from .._design.design import Design
 from .._matrix import Matrix
 from .._matrix.floor import Lowered
-from .._matrix.moments import Moments
+from .._matrix.moments import Moments, Spread
 from .._matrix.sampling import Sampling
+from .._stats.sample import spread_over_batches
 from .._summary.summary import Summary, summarise
 
 _SAMPLED_VALUES = 2**19
@@ -55,24 +56,27 @@ class Evidence:
         return table
 
     @cached_property
+    def _spread(self) -> Spread:
+        return self.totals.with_zeros(self.design.sizes.sum(axis=1))
+
+    @property
     def n_values(self) -> np.ndarray:
         """The number of values that are not NaN."""
-        return self.design.sizes.sum(axis=1)[:, None] - self.totals.missing
+        return self._spread.n
 
     @cached_property
     def rate(self) -> np.ndarray:
         """The share of those that are not zero."""
         return self.totals.nonzero / np.maximum(self.n_values, 1)
 
-    @cached_property
+    @property
     def mean(self) -> np.ndarray:
         """Zeros included."""
-        return self.rate * self.totals.mean
+        return self._spread.mean
 
     @cached_property
     def variance(self) -> np.ndarray:
-        """Zeros included, and without a correction for the degrees of freedom."""
-        return self.totals.m2 / np.maximum(self.n_values, 1) + self.mean * (self.totals.mean - self.mean)
+        return self._spread.variance
 
     @cached_property
     def zero_share(self) -> float:
@@ -87,20 +91,5 @@ class Evidence:
         """A batch's combinations of categories, and its (levels, genes) numbers of values and moments at them."""
         design, one = self.design, self.summaries[batch]
         levels, position = np.unique(design.strata.level[design.sizes[batch] > 0], return_inverse=True)
-        table = Moments.empty(len(levels), len(genes))
-        table.absorb(one.moments.take(genes), position)
+        table = one.moments.take(genes).merged(position, len(levels))
         return levels, np.bincount(position, one.sizes)[:, None] - table.missing, table
-
-
-def spread_over_batches(batch: np.ndarray, n_cells: int) -> np.ndarray:
-    """Up to `n_cells` ascending cells: as many of each batch as of any other, evenly spaced, and none of batch -1."""
-    sizes = np.bincount(batch + 1)
-    order, starts = np.argsort(batch.astype(np.min_scalar_type(-len(sizes))), kind="stable"), np.cumsum(sizes)
-    counts = np.minimum(sizes[1:], n_cells)
-    # Batches take turns, so what a small one cannot supply comes from the others.
-    turns = np.arange(n_cells)[:, None] < counts
-    counts = np.bincount(np.nonzero(turns)[1][:n_cells], minlength=len(counts))
-    parts = [
-        start + np.arange(n) * size // max(n, 1) for start, size, n in zip(starts, sizes[1:], counts, strict=False)
-    ]
-    return np.sort(order[np.concatenate([np.empty(0, int), *parts])])

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from .._stats.genes import top_genes
 from .evidence import Evidence
 from .values import LARGEST_LOGARITHM
 
@@ -29,8 +30,8 @@ def find_failed(evidence: Evidence) -> np.ndarray:
     if np.isin(cells, evidence.cells).all():
         genes, values = np.arange(n_genes), evidence.values[np.searchsorted(evidence.cells, cells)]
     else:
-        widest = np.argsort(-evidence.variance[batches].max(axis=0), kind="stable")
-        genes = np.sort(widest[: max(_SEARCHED_VALUES // len(cells), _FEWEST_SEARCHED_GENES)])
+        n_searched = max(_SEARCHED_VALUES // len(cells), _FEWEST_SEARCHED_GENES)
+        genes = top_genes(evidence.variance[batches].max(axis=0), n_searched)
         values = evidence.matrix.rows(cells, evidence.columns[genes])
     failed = []
     for batch in batches:

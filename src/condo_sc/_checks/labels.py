@@ -8,6 +8,7 @@ import pandas as pd
 
 from .._design.design import Design
 from .._design.labels import as_label
+from .._stats.genes import top_genes
 from .._summary.summary import Summary
 from .._utils.messages import either, listing, warn
 from .resemblance import Finding, Profiles, Resemblance
@@ -49,13 +50,8 @@ def check_labels(design: Design, summaries: Sequence[Summary]) -> None:
 
 def telling_genes(summaries: Sequence[Summary]) -> np.ndarray:
     """The genes that vary most in a few batches. The choice ignores the labels, so it cannot make noise look real."""
-    variance = np.zeros(summaries[0].moments.mean.shape[1])
-    for summary in summaries[:: -(-len(summaries) // _BATCHES_FOR_GENES)]:
-        moments = summary.moments
-        seen, totals = np.maximum(summary.sizes.sum() - moments.missing.sum(axis=0), 1), moments.nonzero * moments.mean
-        squares = moments.m2.sum(axis=0) + np.einsum("kg,kg->g", totals, moments.mean)
-        variance += squares / seen - (totals.sum(axis=0) / seen) ** 2
-    return np.sort(np.argsort(-variance, kind="stable")[:_GENES])
+    few = summaries[:: -(-len(summaries) // _BATCHES_FOR_GENES)]
+    return top_genes(np.sum([one.moments.with_zeros(one.sizes).merged().variance for one in few], axis=0), _GENES)
 
 
 def profile(
@@ -71,10 +67,9 @@ def profile(
     kept = sizes >= fewest
     if not 0 < kept.sum() <= MAX_LABELS or len(genes) < _FEWEST_GENES or sizes.sum() <= len(sizes):
         return None
-    moments = summary.moments.take(genes)
-    seen, totals = summary.sizes[:, None] - moments.missing, moments.nonzero * moments.mean
-    means = np.where(seen > 0, totals / np.maximum(seen, 1), totals.sum(axis=0) / np.maximum(seen.sum(axis=0), 1))
-    squares = (moments.m2 + totals * (moments.mean - means)).sum(axis=0)
+    spread = summary.moments.take(genes).with_zeros(summary.sizes)
+    whole, squares = spread.merged(), spread.squares.sum(axis=0)
+    means = np.where(spread.n > 0, spread.mean, whole.mean)
     if len(labels) < len(level):
         average = (own == np.arange(len(labels))[:, None]) * summary.sizes / sizes[:, None]
         few = [column for column in others.T if len(np.unique(column)) <= MAX_LABELS]
@@ -86,7 +81,7 @@ def profile(
         means = average @ means
     else:
         means = means[np.argsort(own)]
-    variance = np.maximum(squares, 0) / np.maximum(seen.sum(axis=0) - len(labels), 1)
+    variance = np.maximum(squares, 0) / np.maximum(whole.n - len(labels), 1)
     return Profiles(labels[kept], sizes[kept], means[kept], variance)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._matrix.floor import Lowered
+from .._stats.genes import top_genes
 from .._utils.messages import listing, warn
 from .evidence import Evidence
 
@@ -134,4 +135,4 @@ def _is_of_counts(evidence: Evidence) -> bool:
 
 def _best_detected(evidence: Evidence) -> np.ndarray:
     number = int(np.clip(_MOST_ENTRIES // len(evidence.summaries), _FEWEST_GENES, _MOST_GENES))
-    return np.sort(np.argsort(-evidence.totals.nonzero.sum(axis=0), kind="stable")[:number])
+    return top_genes(evidence.totals.nonzero.sum(axis=0), number)

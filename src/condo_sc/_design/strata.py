@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from .._stats.sample import ranks_within
 from .kernels import gram_matrix
 from .layout import Layout
 
@@ -71,7 +72,8 @@ def stratify(confounders: pd.DataFrame, batch: np.ndarray, layout: Layout) -> tu
     chosen = np.arange(n_cells)
     smoothed = layout.kernel is not None or (position.shape[1] > 2 and layout.needs.smooths)
     if smoothed and stratum.max() >= _SAMPLED_CELLS:
-        chosen = _sample(batch, np.random.default_rng(layout.rng))
+        most = max(_SAMPLED_CELLS // len(np.unique(batch)), _SAMPLED_PER_BATCH)
+        chosen = np.flatnonzero(ranks_within(batch, np.random.default_rng(layout.rng)) < most)
     kept, first, inverse, sizes = np.unique(stratum[chosen], return_index=True, return_inverse=True, return_counts=True)
     first = chosen[first]
 
@@ -146,9 +148,3 @@ def _clusters(position: np.ndarray, n_clusters: int) -> np.ndarray:
     distinct = np.unique(position, axis=0)
     sample = distinct[:: len(distinct) // _SAMPLED_CELLS + 1]
     return KMeans(n_clusters, n_init=1, random_state=0).fit(sample).predict(position).astype(np.int64)
-
-
-def _sample(batch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The same number of cells from each batch, where it has them."""
-    rank = pd.Series(rng.random(len(batch))).groupby(batch).rank().to_numpy()
-    return np.flatnonzero(rank <= max(_SAMPLED_CELLS // len(np.unique(batch)), _SAMPLED_PER_BATCH))

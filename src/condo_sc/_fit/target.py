@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._checks.evidence import Evidence
+from .._stats.genes import top_genes
 from .._utils.messages import option, warn
 
 _MOST_ENTRIES, _MOST_GENES, _FEWEST_GENES = 2**19, 2000, 200
@@ -20,7 +21,7 @@ def out_of_reach(evidence: Evidence) -> np.ndarray:
     """
     design, n_batches = evidence.design, len(evidence.summaries)
     n_genes = int(np.clip(_MOST_ENTRIES // np.count_nonzero(design.sizes), _FEWEST_GENES, _MOST_GENES))
-    genes = np.sort(np.argsort(-evidence.variance.sum(axis=0), kind="stable")[:n_genes])
+    genes = top_genes(evidence.variance.sum(axis=0), n_genes)
     sides, pooled = [], np.zeros((4, design.strata.level.max() + 1, len(genes)))
     for batch in range(n_batches):
         levels, n_values, table = evidence.by_level(batch, genes)

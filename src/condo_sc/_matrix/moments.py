@@ -1,12 +1,33 @@
 """The table that one pass over a matrix fills, and from which every per-gene estimate follows."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from .threads import kernel
 
 BYTES_PER_ENTRY = 28
+
+
+class Spread(NamedTuple):
+    """Of all the values that are not NaN, zeros included. The arrays are (groups, genes), or (genes,) for one group."""
+
+    n: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray
+    """The sum of squared deviations from the mean."""
+
+    @property
+    def variance(self) -> np.ndarray:
+        """Without a correction for the degrees of freedom."""
+        return self.squares / np.maximum(self.n, 1)
+
+    def merged(self) -> "Spread":
+        """All the groups as one."""
+        n = self.n.sum(axis=0)
+        mean = (self.n * self.mean).sum(axis=0) / np.maximum(n, 1)
+        return Spread(n, mean, (self.squares + self.n * (self.mean - mean) ** 2).sum(axis=0))
 
 
 @dataclass
@@ -52,6 +73,19 @@ class Moments:
         """A copy of some genes."""
         nonzero, mean, m2, missing, largest = (array.take(genes, axis=1) for array in self.arrays)
         return replace(self, nonzero=nonzero, mean=mean, m2=m2, missing=missing, largest=largest)
+
+    def with_zeros(self, sizes: np.ndarray) -> Spread:
+        """Count the zeros in, given the (groups,) numbers of cells."""
+        n = sizes[:, None] - self.missing
+        total = self.nonzero * self.mean
+        mean = total / np.maximum(n, 1)
+        return Spread(n, mean, self.m2 + total * (self.mean - mean))
+
+    def merged(self, groups: np.ndarray, n_groups: int) -> "Moments":
+        """A new table of coarser groups, where row i belongs to ``groups[i]``."""
+        table = Moments.empty(n_groups, self.mean.shape[1])
+        table.absorb(self, groups)
+        return table
 
     def note(self, negative: bool, fractional: bool, n_nonzero: int, n_missing: int) -> None:
         """Add what a scan saw of all its values."""

@@ -9,9 +9,10 @@ import numpy as np
 from .._maps.projection import Projection
 from .._matrix import Matrix
 from .._matrix.threads import serial_blas
-from .._states.components import thin
+from .._stats.genes import variable_genes
+from .._stats.sample import members, thin
 from .._utils.messages import progress
-from .axes import Axes, View, components, members, project, sample, variable_genes
+from .axes import Axes, View, components, project, sample
 from .groups import Groups, as_summary
 from .mixture import Mixture
 from .strangers import Clusters, chance_of_stranger, cluster, means_by
@@ -53,7 +54,7 @@ def annotate(query: Query, axes: Axes, reference: Groups) -> Annotation:
     view = axes.view(query.places, reference)
     points = project(query.matrix, view.projection)
     # Samples are taken at even steps along the first axis, so that the order of the cells does not matter.
-    ordered = [cells[np.argsort(points[cells, 0], kind="stable")] for cells in members(query.batch)]
+    ordered = [cells[np.argsort(points[cells, 0], kind="stable")] for cells in members(query.batch).values()]
     reference = reference.take(np.flatnonzero(query.places >= 0))
     labels, confidence = np.maximum(query.given, -1), (query.given >= 0).astype(np.float32)
     with serial_blas():
@@ -97,7 +98,7 @@ def _batches(
     waiting, groups, n_groups = [], np.full(len(query.batch), -1), 0
     for cells in batches:
         # Cells with a label are sampled apart, so that a few among many are not missed.
-        chosen = np.concatenate([thin(part, _CELLS_PER_BATCH) for part in members(query.given[cells] >= 0)])
+        chosen = np.concatenate([thin(part, _CELLS_PER_BATCH) for part in members(query.given[cells] >= 0).values()])
         if (query.given[cells] == UNLABELLED).any():
             clusters = cluster(own[cells], chosen, n_labels)
             groups[cells] = n_groups + clusters

@@ -1,5 +1,6 @@
 """The reference's axes, where its labels lie on them, and how a query with other genes reaches them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,14 +8,14 @@ import pandas as pd
 
 from .._maps.projection import Projection
 from .._matrix import Matrix
-from .._matrix.memory import InMemory, order_by_group
+from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form, Operation
 from .._matrix.threads import serial_blas
-from .._states.components import leading_axes, quota, thin
+from .._stats.pca import leading_axes
+from .._stats.sample import members, thin_groups
 from .groups import Groups
 
 _SAMPLED_CELLS = 10_000
-_GENES_BY_VARIANCE, _GENES_BY_EXCESS, _BINS = 2000, 1000, 20
 # Keeps an axis of which the query has hardly any gene from being blown up.
 _RIDGE = 0.01
 
@@ -61,7 +62,7 @@ class Axes:
     @classmethod
     def learn(cls, matrix: Matrix, labels: np.ndarray, genes: Groups, columns: np.ndarray, n_comps: int) -> "Axes":
         """`labels` are -1 for the cells to leave out."""
-        cells, centre = sample(members(labels)), genes.centre[columns]
+        cells, centre = sample(members(labels).values()), genes.centre[columns]
         values = matrix.rows(cells, columns)
         values -= centre
         loadings = components(values, n_comps)
@@ -118,29 +119,8 @@ class View:
     """(axes, axes) of such cells within a label."""
 
 
-def variable_genes(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Ascending positions of the genes that vary most, and of those that vary most for their mean.
-
-    The second kind holds the markers of rare types.
-    """
-    varying = np.flatnonzero(variance > 0)
-    if len(varying) <= _GENES_BY_VARIANCE + _GENES_BY_EXCESS:
-        return varying
-    spread = pd.Series(variance[varying])
-    alike = spread.groupby(pd.Series(mean[varying]).rank(method="first") * _BINS // (len(varying) + 1))
-    excess = (spread / alike.transform("median")) * np.sqrt(spread.rank(pct=True))
-    return varying[np.union1d(spread.nlargest(_GENES_BY_VARIANCE).index, excess.nlargest(_GENES_BY_EXCESS).index)]
-
-
-def members(groups: np.ndarray) -> list[np.ndarray]:
-    """The cells of each group from 0 up."""
-    return np.split(order_by_group(groups), np.cumsum(np.bincount(groups + 1))[:-1])[1:]
-
-
-def sample(groups: list[np.ndarray]) -> np.ndarray:
-    """All the cells of small groups, and equally many of each large one."""
-    most = quota(np.array([len(cells) for cells in groups]), _SAMPLED_CELLS)
-    return np.sort(np.concatenate([thin(cells, most) for cells in groups]))
+def sample(groups: Collection[np.ndarray]) -> np.ndarray:
+    return np.sort(np.concatenate(thin_groups(groups, _SAMPLED_CELLS)))
 
 
 def components(centred: np.ndarray, n_comps: int) -> np.ndarray:

@@ -15,11 +15,12 @@ from .._design.labels import Labels
 from .._fit.options import check_n_jobs
 from .._matrix import wrap
 from .._matrix.moments import Moments
+from .._stats.genes import variable_genes
 from .._store.archive import NewerFormatError, read_archive, write_archive
 from .._store.records import gene_names
 from .._summary.summary import Summary
 from .._utils.messages import inform, listing, option, warn
-from .axes import Axes, variable_genes
+from .axes import Axes
 from .groups import Groups, as_summary, summarise_groups
 
 FORMAT, VERSION = "condo_sc.Reference", 1

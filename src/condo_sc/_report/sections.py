@@ -9,10 +9,10 @@ from anndata import AnnData
 from .. import pl
 from .._correction.correction import Correction
 from .._maps.base import STATUS_NAMES, Status
+from .._stats.sample import subsample
 from .._utils.messages import listing
 from ..metrics._cells import inferred_columns
 from ..metrics._gaps import HARM_SIZE
-from ..metrics._pair import subsample
 from ..pl import _parameters, _pca, _scatter, _umap
 from .evidence import Evidence
 from .markup import Html, bullets, figure, note, table, tag

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._matrix.threads import run
+from .._stats.sample import thin
 from .clusters import Cloud, cluster_cells, refine, whitener
-from .components import thin
 from .links import Move, lay_over
 
 _CELLS_IN_POOL = 6000

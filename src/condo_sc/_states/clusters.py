@@ -8,7 +8,7 @@ import numpy as np
 from scipy.cluster.hierarchy import ward
 
 from .._matrix.threads import kernel
-from .components import thin
+from .._stats.sample import thin
 
 _MOST_CLUSTERS = 20
 _CELLS_IN_TREE = 700

@@ -4,19 +4,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from .._maps.projection import Projection
 from .._matrix import Matrix
 from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form, Operation
+from .._stats.genes import top_genes
+from .._stats.pca import leading_axes
+from .._stats.sample import thin, thin_groups
 from .._utils.messages import inform
 
 _SAMPLED_CELLS = 2**14
 _SAMPLED_VALUES = 2**26
 _EXAMPLES = 16
-_EXTRA_AXES = 10
-_POWER_STEPS = 5
 
 
 class Components(NamedTuple):
@@ -54,11 +54,12 @@ def find_components(
     key, sizes = matrix.collect(_Exact(direction), nobody)[:, 0], np.bincount(batch + 1)
     members = np.split(np.lexsort((key, batch)), np.cumsum(sizes)[:-1])[1:]
     ranking = np.lexsort(([key[cells[0]] for cells in members], -sizes[1:]))
-    members, most = [members[one] for one in ranking], quota(sizes[1:], _SAMPLED_CELLS)
-    sample = [thin(own, most) for own in members]
+    members = [members[one] for one in ranking]
+    sample = thin_groups(members, _SAMPLED_CELLS)
     cells = np.concatenate(sample)
     if len(cells) * len(columns) > _SAMPLED_VALUES:
-        columns = most_varying(matrix, batch, columns, _SAMPLED_VALUES // len(cells))
+        squares = matrix.moments(batch, len(members), columns).with_zeros(sizes[1:]).squares
+        columns = columns[top_genes(squares.sum(axis=0), _SAMPLED_VALUES // len(cells))]
         inform(f"Using the {len(columns):,} genes that vary most within batches.")
     values = matrix.rows(cells, None if len(columns) == matrix.shape[1] else columns)
     centre, residuals, start = np.zeros(len(columns)), np.empty(values.shape, np.float32), 0
@@ -72,34 +73,3 @@ def find_components(
     del values
     projection = Projection.onto(columns, centre, leading_axes(residuals, n_comps, rng))
     return Components(projection, matrix.collect(_Exact(projection), nobody), members, ranking, examples)
-
-
-def leading_axes(centred: np.ndarray, n_comps: int, rng: np.random.Generator) -> np.ndarray:
-    """(features, components) principal axes, by subspace iteration; fewer than asked if the rank is lower."""
-    sketch = rng.standard_normal((centred.shape[1], min(n_comps + _EXTRA_AXES, *centred.shape)))
-    for _ in range(_POWER_STEPS):
-        sketch = scipy.linalg.qr(centred.T @ (centred @ sketch.astype(centred.dtype)), mode="economic")[0]
-    scores = (centred @ sketch).astype(np.float64)
-    variances, turn = np.linalg.eigh(scores.T @ scores)
-    axes = (sketch @ turn)[:, variances > 1e-10 * variances[-1]][:, ::-1][:, :n_comps]
-    return axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
-
-
-def most_varying(matrix: Matrix, batch: np.ndarray, columns: np.ndarray, n_genes: int) -> np.ndarray:
-    """Those of some ascending `columns` with the largest variance within batches, in their order."""
-    sizes = np.bincount(batch + 1)[1:, None]
-    seen = matrix.moments(batch, len(sizes), columns)
-    squares = seen.m2 + seen.nonzero * (1 - seen.nonzero / np.maximum(sizes - seen.missing, 1)) * seen.mean**2
-    return columns[np.sort(np.argsort(-squares.sum(axis=0), kind="stable")[:n_genes])]
-
-
-def quota(sizes: np.ndarray, total: int) -> int:
-    """The most cells that any one group may give, so that together they give about `total`."""
-    ordered = np.sort(sizes)
-    shares = (total - np.cumsum(ordered) + ordered) // np.arange(len(sizes), 0, -1)
-    return int(max(shares.max(), 2))
-
-
-def thin(values: np.ndarray, most: int) -> np.ndarray:
-    """At most so many rows, at even steps."""
-    return values if len(values) <= most else values[(2 * np.arange(most) + 1) * len(values) // (2 * most)]

@@ -17,9 +17,10 @@ from .._fit.method import Study
 from .._fit.options import Options
 from .._maps.projection import Projection
 from .._matrix.memory import InMemory
+from .._stats.sample import thin_groups
 from .._summary.summary import summarise
 from .clusters import Cloud, whitener
-from .components import Components, quota, thin
+from .components import Components
 from .match import Matching
 
 AFFINE = Options(transform_type="affine", model="mixture", covariance="shrinkage", keep_zeros=False, nonnegative=False)
@@ -52,12 +53,12 @@ def embed(
     matrix, shift = np.tile(np.eye(width), (len(batches.labels), 1, 1)), np.zeros((len(batches.labels), width))
 
     matched = [cells[matching.state[cells] >= 0] for cells in components.members]
-    most = quota(np.array([len(cells) for cells in matched]), _FITTED_CELLS)
+    sample = thin_groups(matched, _FITTED_CELLS)
     groups, options = linked_groups(matched, matching.state), replace(AFFINE, n_jobs=n_jobs)
     tables = []
     for group in np.flatnonzero(np.bincount(groups) > 1):
         own = np.flatnonzero(groups == group)
-        cells, labels = np.concatenate([thin(matched[one], most) for one in own]), [batches.labels[one] for one in own]
+        cells, labels = np.concatenate([sample[one] for one in own]), [batches.labels[one] for one in own]
         inside = Labels(batches.key, tuple(labels), batches.positions(labels)[cells])
         design = build_design(inside, states.iloc[cells].to_frame(), None, labels[0], options.layout, n_features=width)
         values, columns = InMemory(points[cells], n_jobs), np.arange(width)

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import softmax
 
 from .._matrix.threads import run, serial_blas, spans
+from .._stats.sample import quota, thin
 from .align import align
 from .clusters import Cloud, cluster_cells, compact, separations
-from .components import quota, thin
 from .mixture import Mixture, fit_mixture
 
 MATCHED_COMPONENTS = 30
@@ -44,7 +44,7 @@ def match_cells(points: np.ndarray, members: list[np.ndarray], label: np.ndarray
     # With few cells the later components are the noise of single cells.
     width = int(np.clip(0.6 * np.sqrt(sum(map(len, members))), _FEWEST_COMPONENTS, MATCHED_COMPONENTS))
     points, n_batches, n_labels = points[:, :width], len(members), int(label.max()) + 1
-    most = max(quota(np.array([len(cells) for cells in members]), _SAMPLED_CELLS), _FEWEST_SAMPLED)
+    most = max(quota(members, _SAMPLED_CELLS), _FEWEST_SAMPLED)
     sample = [_sample(cells, label[cells], most) for cells in members]
     aligned = align([points[cells] for cells in sample], [label[cells] for cells in sample], n_jobs)
     batch = np.repeat(np.arange(n_batches), [len(cells) for cells in sample])

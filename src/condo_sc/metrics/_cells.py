@@ -14,8 +14,9 @@ from .._design.design import build_design
 from .._design.labels import Labels
 from .._design.overlap import level_labels
 from .._fit.options import Options
+from .._stats.sample import ranks_within, subsample
 from .._utils.messages import listing, warn
-from ._pair import Pair, ranks_within, subsample
+from ._pair import Pair
 
 LOW_COVERAGE = 0.5
 

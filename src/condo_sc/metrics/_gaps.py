@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._stats.sample import members
 from ._cells import Cells
 from ._sample import Sample
-from ._scores import members
 
 HARM_SIZE, HARM_ERRORS = 0.5, 3
 _FEWEST_CELLS = 3

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -222,17 +221,3 @@ def _record_name(adata: AnnData, before: Slot | None, after: Slot | None, key: s
     if len(found) > 1:
         raise KeyError(f"Several corrections are recorded. Choose one of {listing(found)} with key.")
     return next(iter(found), None)
-
-
-def ranks_within(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Number the members of each group from zero, in a random order."""
-    return pd.Series(rng.random(len(groups))).groupby(groups).rank(method="first").to_numpy(int) - 1
-
-
-def subsample(groups: np.ndarray, max_cells: int | None, rng: np.random.Generator) -> np.ndarray:
-    """Positions of at most `max_cells` cells. The largest groups are thinned first, and group -1 is left out."""
-    if max_cells is not None and (not isinstance(max_cells, Integral) or max_cells < 2):
-        raise ValueError(f"max_cells must be a whole number of 2 or more, or None for all cells, not {max_cells!r}.")
-    cells = np.flatnonzero(groups >= 0)
-    order = np.argsort(ranks_within(groups[cells], rng), kind="stable")
-    return np.sort(cells[order[:max_cells]])

@@ -9,6 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_samples
 from sklearn.neighbors import NearestNeighbors
 
+from .._stats.sample import members
 from ._sample import Sample
 
 N_NEIGHBORS = 10
@@ -17,11 +18,6 @@ _PCA_GENES = 2000
 _FEW_CELLS = 200
 _PERPLEXITY = 30
 _SILHOUETTE_CELLS = 4000
-
-
-def members(groups: np.ndarray) -> dict[int, np.ndarray]:
-    """The positions of each group's cells."""
-    return pd.Series(groups).groupby(groups).indices
 
 
 def principal_components(sample: Sample, n_components: int) -> tuple[np.ndarray, np.ndarray]:

@@ -17,9 +17,10 @@ from .._matrix import wrap
 from .._models import MODELS
 from .._models.base import choose_model, family
 from .._models.conditional import observe
+from .._stats.sample import subsample
 from .._summary.summary import summarise
 from .._utils.messages import listing
-from ..metrics._pair import Side, find_pair, subsample
+from ..metrics._pair import Side, find_pair
 from ._style import AS_TYPED, check_levels, colors_of, dot_size, label_ticks, legend, legend_inches, panels, text_inches
 
 _MAX_LEVELS = 200

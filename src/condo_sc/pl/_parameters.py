@@ -14,10 +14,11 @@ from .._anndata.slots import Slot
 from .._correction.correction import Correction, read_record
 from .._design.labels import Labels, as_label, as_list
 from .._maps.base import Status
+from .._stats.sample import subsample
 from .._store.records import find_record
 from .._utils.messages import listing
 from ..metrics._gaps import movements
-from ..metrics._pair import NoBeforeError, Side, find_pair, subsample
+from ..metrics._pair import NoBeforeError, Side, find_pair
 from ..metrics._sample import Sample
 from ._style import AS_TYPED, colors_of, dot_size, legend, legend_inches, panels
 

@@ -9,7 +9,8 @@ import pandas as pd
 from .._anndata.columns import column
 from .._design.labels import Labels, as_list
 from .._design.strata import is_continuous
-from ..metrics._pair import Pair, subsample
+from .._stats.sample import subsample
+from ..metrics._pair import Pair
 from ._style import AS_TYPED, MISSING, colors_of, dot_size, legend, legend_inches, panels
 
 _DEFAULT_ROWS = 4

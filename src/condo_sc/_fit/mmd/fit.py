@@ -12,6 +12,7 @@ from ..._maps.scale_shift import ScaleShift
 from ..._matrix import Matrix
 from ..._matrix.threads import run, serial_blas, spans
 from ..._models.base import choose_model
+from ..._stats.genes import top_genes
 from ..._utils.messages import listing, option, warn
 from ..affine.fit import fit_affine, mixable
 from ..affine.solve import Solution
@@ -95,11 +96,9 @@ def _plan(study: Study) -> tuple[np.ndarray, dict[int, Link]]:
 def _most_variable(study: Study) -> np.ndarray:
     """By their variance in the target."""
     target = study.summaries[0]
-    parts = target.moments, target.outside
-    total = sum((part.nonzero * part.mean).sum(axis=0) for part in parts)
-    squares = sum((part.m2 + part.nonzero * part.mean**2).sum(axis=0) for part in parts)
-    spread = squares - total**2 / (target.sizes.sum() + target.n_outside)
-    return np.sort(np.argsort(-spread, kind="stable")[:_TUNING_FEATURES])
+    whole = target.moments.merged(np.zeros(len(target.sizes), int), 1)
+    whole.absorb(target.outside, np.zeros(1, int))
+    return top_genes(whole.with_zeros(np.array([target.sizes.sum() + target.n_outside])).squares[0], _TUNING_FEATURES)
 
 
 def _refine_affine(
