@@ -14,7 +14,7 @@ import numpy as np
 import condo_sc as cs
 from condo_sc._anndata.columns import read_batches
 from condo_sc._fit.engine import Request, estimate, resolve
-from condo_sc._fit.method import Study
+from condo_sc._fit.study import Study
 from condo_sc._fit.options import Options
 from condo_sc._matrix import wrap
 from condo_sc._summary.summary import summarise

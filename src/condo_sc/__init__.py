@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ._utils.lazy import exports
+from ._utils.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from . import datasets, get, io, metrics, pl, pp, tl
@@ -11,7 +12,6 @@ if TYPE_CHECKING:
     from ._reference.reference import Reference
     from ._report.report import report
 
-__version__ = "0.2.0"
 __all__ = ["ConDoAdapter", "Correction", "Reference", "datasets", "get", "io", "metrics", "pl", "pp", "report", "tl"]
 __getattr__, __dir__ = exports(
     __name__,

@@ -10,7 +10,7 @@ from condo_sc._design.design import build_design
 from condo_sc._design.labels import Labels
 from condo_sc._fit.options import Options
 from condo_sc._matrix import wrap
-from condo_sc._models.base import family
+from condo_sc._models import MODELS
 from condo_sc._models.conditional import observe
 from condo_sc._models.gp import LENGTH_SCALES
 from condo_sc._summary.summary import summarise
@@ -22,7 +22,7 @@ def conditional(values, model, prior="sum", **confounders):
     batches = Labels.from_column(pd.Series(np.repeat(["t", "s"], len(values)), name="batch"))
     design = build_design(batches, table, "s", "t", Options(model=model, prior=prior).layout)
     observed = observe(summarise(wrap(np.vstack([values, values]), 1), design)[0])
-    estimator = family(model).build(design)[0]
+    estimator = MODELS[model].build(design)[0]
     return estimator, design.strata, observed, estimator(observed)
 
 
@@ -89,7 +89,7 @@ def test_the_mixture_multiplies_experts_for_a_combination_that_it_never_saw():
     batches = Labels.from_column(pd.Series(["t"] * 15_000 + ["s"] * 10, name="batch"))
     design = build_design(batches, table, "s", "t", Options(model="mixture").layout)
     observed = observe(summarise(wrap(np.vstack([values, values[:10]]), 1), design)[0])
-    result = family("mixture").build(design)[0](observed)
+    result = MODELS["mixture"].build(design)[0](observed)
     experts = [values[sex == "m"], values[site == "y"]]
     precision = np.array([1 / expert.var() for expert in experts])
     assert result.mean[-1, 0] == pytest.approx(precision @ [e.mean() for e in experts] / precision.sum(), rel=0.01)

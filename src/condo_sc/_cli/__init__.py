@@ -10,9 +10,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from .. import __version__
 from .._utils.lazy import load
 from .._utils.messages import logger, speaking_as_command
+from .._utils.version import __version__
 from .paths import checked_paths
 
 COMMANDS = {

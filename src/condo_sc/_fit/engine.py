@@ -24,8 +24,8 @@ from .._matrix.floor import Lowered
 from .._models.base import choose_model
 from .._summary.summary import Summary
 from .._utils.messages import inform, listing, logger, option, warn
-from .method import Study
 from .options import Options
+from .study import Study
 from .target import best_target, question_target
 from .zeros import eased, keeps_zeros
 

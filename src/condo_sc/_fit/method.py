@@ -1,48 +1,16 @@
-"""What a method is given, and what the engine knows of it."""
+"""The methods, and all that the rest of the package knows of each. A solver is imported when it is first used."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-from .._design.design import Design
-from .._maps.base import Map
-from .._matrix import Matrix
-from .._summary.summary import Summary
-from .options import Options
-
-
-@dataclass(frozen=True)
-class Study:
-    """The evidence for one fit. Its genes are those that were asked for."""
-
-    design: Design
-    summaries: list[Summary]
-    """One for each of the design's batches, the target first."""
-    options: Options
-    """With every automatic choice settled."""
-    requested: Options
-    """As the user gave them."""
-    matrix: Matrix
-    """With all its columns, for a method that needs more than moments."""
-    columns: np.ndarray
-    """(genes,) their ascending positions in the matrix."""
-
-    def rows(self, cells: np.ndarray, genes: np.ndarray | None = None) -> np.ndarray:
-        """Some cells' values of the study's genes, or of some of them, as a new dense float64 array."""
-        if genes is None and len(self.columns) == self.matrix.shape[1]:
-            return self.matrix.rows(cells)
-        return self.matrix.rows(cells, self.columns if genes is None else self.columns[genes])
-
-    def take(self, genes: np.ndarray) -> "Study":
-        """The study of some of its genes."""
-        return replace(self, summaries=[one.take(genes) for one in self.summaries], columns=self.columns[genes])
+from .._utils.lazy import load
 
 
 @dataclass(frozen=True)
 class Method:
-    fit: Callable[[Study], Map]
-    """The map for a matrix of the study's genes alone."""
+    solver: str
+    """Where `fit` is."""
     mixes_features: bool = False
     """If so it takes only a few hundred, and neither keeps zeros nor skips NaN."""
     has_covariance: bool = False
@@ -51,5 +19,33 @@ class Method:
     takes_counts: bool = False
     lifts_zeros: bool = False
     """Whether it may lift some zeros of sparse data unless told to keep them."""
-    across: Callable[[Matrix, Matrix, Design, Options], Map] | None = None
-    """The fit between a source and a target with different features, if it has one."""
+    solver_across: str | None = None
+    """Where `across` is."""
+
+    @property
+    def fit(self) -> Callable[..., Any]:
+        """From a study to the map for a matrix of its genes alone."""
+        return load(__package__, self.solver)
+
+    @property
+    def across(self) -> Callable[..., Any] | None:
+        """The fit between a source and a target with different features, if it has one."""
+        return load(__package__, self.solver_across) if self.solver_across else None
+
+
+LOCATION_SCALE = Method("location_scale.fit:fit_location_scale")
+_SHIFT = Method("location_scale.fit:fit_shift")
+_LOCAL = Method("local.fit:fit_local", lifts_zeros=True)
+_COUNTS = Method("counts.fit:fit_counts", takes_counts=True)
+_AFFINE = Method("affine.fit:fit_affine", mixes_features=True, has_covariance=True)
+_MMD_PER_GENE = Method("mmd.fit:fit_per_gene", draws_cells=True)
+_MMD_JOINT = Method("mmd.fit:fit_joint", mixes_features=True, draws_cells=True, solver_across="mmd.fit:fit_across")
+
+METHODS = {
+    "location-scale": {"reverse-kl": LOCATION_SCALE, "forward-kl": LOCATION_SCALE, "mmd": _MMD_PER_GENE},
+    "shift": {"reverse-kl": _SHIFT, "forward-kl": _SHIFT},
+    "local": {"reverse-kl": _LOCAL, "forward-kl": _LOCAL},
+    "counts": {"reverse-kl": _COUNTS},
+    "affine": {"reverse-kl": _AFFINE, "forward-kl": _AFFINE, "mmd": _MMD_JOINT},
+}
+"""By transform type and divergence."""

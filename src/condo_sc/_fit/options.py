@@ -6,26 +6,12 @@ Importing this file imports no scientific library, so that the command's help co
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._design.layout import Layout, Needs
-from .._models import MODELS
-from .._utils.lazy import load
+from .._models import MODELS, Family
 from .._utils.messages import either, listing, option
-
-if TYPE_CHECKING:
-    from .._models.base import Family
-    from .method import Method
-
-_KL = ("reverse-kl", "forward-kl")
-METHODS = {
-    "location-scale": dict.fromkeys(_KL, "location_scale.fit:LOCATION_SCALE") | {"mmd": "mmd.fit:PER_GENE"},
-    "shift": dict.fromkeys(_KL, "location_scale.fit:SHIFT"),
-    "local": dict.fromkeys(_KL, "local.fit:LOCAL"),
-    "counts": {"reverse-kl": "counts.fit:COUNTS"},
-    "affine": dict.fromkeys(_KL, "affine.fit:AFFINE") | {"mmd": "mmd.fit:JOINT"},
-}
-"""Where the :class:`.method.Method` is, for each transform type and divergence."""
+from .method import METHODS, Method
 
 
 def _choice(purpose: str, *choices: str) -> Any:
@@ -79,13 +65,13 @@ class Options:
         self._check_combination()
 
     @property
-    def method(self) -> "Method":
-        return load(__package__, METHODS[self.transform_type][self.divergence])
+    def method(self) -> Method:
+        return METHODS[self.transform_type][self.divergence]
 
     @property
-    def family(self) -> "Family":
+    def family(self) -> Family:
         """The conditional model, once it is no longer ``"auto"``."""
-        return _family(self.model)
+        return MODELS[self.model]
 
     @property
     def layout(self) -> Layout:
@@ -99,13 +85,13 @@ class Options:
             )
         method = self.method
         if self.model != "auto":
-            suited = (name for name in MODELS if _family(name).draws_cells == method.draws_cells)
+            suited = (name for name in MODELS if MODELS[name].draws_cells == method.draws_cells)
             if self.family.draws_cells != method.draws_cells:
                 raise ValueError(
                     f"{option('model', self.model)} does not go with {divergence}, which takes {listing(suited)}."
                 )
             if self.kernel is not None and not self.family.needs.takes_kernel:
-                other = next(name for name in suited if _family(name).needs.takes_kernel)
+                other = next(name for name in suited if MODELS[name].needs.takes_kernel)
                 raise ValueError(f"{option('model', self.model)} cannot use a kernel. Use {option('model', other)}.")
         if method.mixes_features and self.keep_zeros:
             raise ValueError(
@@ -120,12 +106,6 @@ class Options:
             raise ValueError(
                 f"{option('covariance', 'shrinkage')} contradicts {option('shrink', False)}. Leave one of them out."
             )
-
-
-def _family(name: str) -> "Family":
-    from .._models.base import family
-
-    return family(name)
 
 
 def check_n_jobs(n_jobs: int | None) -> None:

@@ -8,9 +8,10 @@ import numpy as np
 from .._maps.base import Map, Status
 from .._maps.scale_shift import ScaleShift
 from .._summary.summary import Summary
-from .location_scale.fit import LOCATION_SCALE, ceiling_of, fit_location_scale
-from .method import Study
+from .location_scale.fit import ceiling_of, fit_location_scale
+from .method import LOCATION_SCALE
 from .options import Options
+from .study import Study
 
 # Zeros stay zero past either of these shares of zeros. Within this much of one, the map is eased.
 _ZEROS_IN_ALL, _ZEROS_IN_TARGET, _TRANSITION = 0.5, 0.4, 0.015

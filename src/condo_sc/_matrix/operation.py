@@ -2,12 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from .memory import InMemory
 
 
 @dataclass(frozen=True)
@@ -39,8 +36,8 @@ class Operation(ABC):
         """What :meth:`apply` makes of such a matrix. A sparse result may store more values than its input."""
 
     @abstractmethod
-    def apply(self, block: "InMemory", cells: Assignment) -> Any:
-        """A new array, or a sparse matrix in the block's format and container."""
+    def apply(self, block: Any, cells: Assignment) -> Any:
+        """From a matrix in memory to a new array, or a sparse matrix in the same format and container."""
 
     def for_genes(self, genes: slice) -> "Operation | None":
         """The operation on a run of columns alone; None if it needs whole cells."""

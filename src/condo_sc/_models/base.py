@@ -1,16 +1,10 @@
 """What all conditional models share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal
 
 import numpy as np
 
 from .._design.design import Design
-from .._design.layout import Needs
-from .._utils.lazy import load
-from . import MODELS
 from .conditional import Conditional
 
 # Far from a batch's cells its mean is an extrapolation, which counts as this share of the usual evidence.
@@ -35,22 +29,6 @@ class Model(ABC):
     @abstractmethod
     def __call__(self, observed: Conditional) -> Conditional:
         """Go from the batch's own strata to all that it supports, for a block of genes."""
-
-
-@dataclass(frozen=True)
-class Family:
-    """All that the rest of the package knows of a conditional model. Nothing tests its name."""
-
-    build: Callable[..., list[Any]]
-    """From a design to a :class:`Model` for each batch; or, if it `draws_cells`, to a sampler for each."""
-    needs: Needs
-    variance_by: Literal["stratum", "category", "batch"] = "batch"
-    """Which cells share a covariance in an affine map."""
-    draws_cells: bool = False
-
-
-def family(name: str) -> Family:
-    return load(__package__, MODELS[name])
 
 
 def choose_model(design: Design, draws_cells: bool) -> str:

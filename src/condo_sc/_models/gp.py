@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._design.design import Design
-from .._design.layout import Needs
 from .._design.strata import Strata
-from .base import Family, Model
+from .base import Model
 from .conditional import PRIOR_DOF, Conditional
 from .smoother import Regression
 
@@ -84,6 +83,3 @@ def inducing_features(column: Callable[[int], np.ndarray], diagonal: np.ndarray)
         feature[:] = (column(pivot) - features[:rank, pivot] @ features[:rank]) / np.sqrt(unexplained[pivot])
         unexplained -= feature**2
     return features.T
-
-
-GAUSSIAN_PROCESS = Family(gaussian_processes, Needs(), variance_by="category")

@@ -1,8 +1,7 @@
 """The linear Gaussian model: category effects add up, and continuous confounders enter through a ridge regression."""
 
 from .._design.design import Design
-from .._design.layout import Needs
-from .base import Family, Model
+from .base import Model
 from .smoother import Regression
 
 
@@ -12,6 +11,3 @@ def linear_models(design: Design) -> list[Model]:
     if position.shape[1] > 1:  # Only one of the confounders may matter to a gene.
         candidates += [axis[:, None] for axis in position.T]
     return [Regression(design, batch, effects, candidates) for batch in range(len(design.batches))]
-
-
-LINEAR = Family(linear_models, Needs(additive=True))

@@ -3,8 +3,7 @@
 import numpy as np
 
 from .._design.design import Design
-from .._design.layout import Needs
-from .base import Family, Model
+from .base import Model
 from .conditional import PRIOR_DOF, Conditional
 
 
@@ -37,8 +36,5 @@ class Mixture(Model):
         return result
 
 
-MIXTURE = Family(
-    lambda design: [Mixture(design, batch) for batch in range(len(design.batches))],
-    Needs(smooths=False, takes_kernel=False),
-    variance_by="stratum",
-)
+def mixtures(design: Design) -> list[Model]:
+    return [Mixture(design, batch) for batch in range(len(design.batches))]

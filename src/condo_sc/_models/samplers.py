@@ -11,9 +11,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
-from .._design.layout import Needs
 from .._design.strata import Strata
-from .base import Family
 
 _BANDWIDTHS = 2.0 ** np.arange(-5, 2)
 # The map averages over confounder values, which removes noise but not bias, so it smooths less than a prediction would.
@@ -79,10 +77,6 @@ def forest_samplers(strata: Strata, samples: list[Sample], seed: int) -> list[Sa
         return donors
 
     return [sampler(sample) for sample in samples]
-
-
-KERNEL = Family(kernel_samplers, Needs(), draws_cells=True)
-FOREST = Family(forest_samplers, Needs(takes_kernel=False), draws_cells=True)
 
 
 def _distances(strata: Strata, points: np.ndarray, at: np.ndarray, own: np.ndarray) -> np.ndarray:

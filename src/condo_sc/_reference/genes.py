@@ -8,8 +8,8 @@ import pandas as pd
 from .._checks.labels import check_labels
 from .._design.labels import Labels
 from .._fit.engine import Fitted, Request, resolve
-from .._fit.method import Study
 from .._fit.options import Options
+from .._fit.study import Study
 from .._maps.scale_shift import ScaleShift
 from .._matrix.moments import Moments
 from .._summary.summary import Summary, summarise

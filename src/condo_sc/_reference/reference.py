@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .. import __version__
 from .._checks.values import raw_counts
 from .._design.labels import Labels
 from .._fit.options import check_n_jobs
@@ -20,6 +19,7 @@ from .._store.archive import NewerFormatError, read_archive, write_archive
 from .._store.records import gene_names
 from .._summary.summary import Summary
 from .._utils.messages import inform, listing, option, warn
+from .._utils.version import __version__
 from .axes import Axes
 from .groups import Groups, as_summary, summarise_groups
 

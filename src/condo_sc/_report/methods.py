@@ -6,9 +6,9 @@ from importlib.metadata import version
 
 from anndata import AnnData
 
-from .. import __version__
 from .._correction.correction import Correction
 from .._utils.messages import listing
+from .._utils.version import __version__
 from ..metrics._cells import inferred_columns
 from .evidence import Evidence
 from .markup import Html, bullets, note, tag

@@ -13,8 +13,8 @@ from .._design.design import build_design
 from .._design.labels import Labels
 from .._design.overlap import overlap_table
 from .._fit.affine.fit import fit_affine
-from .._fit.method import Study
 from .._fit.options import Options
+from .._fit.study import Study
 from .._maps.projection import Projection
 from .._matrix.memory import InMemory
 from .._stats.sample import thin_groups

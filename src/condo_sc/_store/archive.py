@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import __version__
 from .._utils.atomic import atomic_path
+from .._utils.version import __version__
 
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, EOFError, OSError, RuntimeError)
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import __version__
-from .._fit.options import METHODS
+from .._fit.method import METHODS
 from .._maps import KINDS, class_of, kind_of
 from .._maps.base import STATUS_NAMES, Map
+from .._utils.version import __version__
 from .archive import NewerFormatError
 
 FORMAT = "condo_sc.Correction"

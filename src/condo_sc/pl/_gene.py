@@ -15,7 +15,7 @@ from .._design.labels import as_label
 from .._fit.options import Options
 from .._matrix import wrap
 from .._models import MODELS
-from .._models.base import choose_model, family
+from .._models.base import choose_model
 from .._models.conditional import observe
 from .._stats.sample import subsample
 from .._summary.summary import summarise
@@ -81,7 +81,7 @@ def gene(
         raise ValueError(f"Fewer than two batches have cells with a value of {x!r}, so there is nothing to compare.")
     names = [pair.batches.labels[batch] for batch in labelled]
     recorded = pair.correction.options.get("model") if pair.correction and list(pair.confounders) == [x] else None
-    options = Options(model=recorded if recorded in MODELS and not family(recorded).draws_cells else "auto")
+    options = Options(model=recorded if recorded in MODELS and not MODELS[recorded].draws_cells else "auto")
     design = build_design(pair.batches, confounder, names[1:], names[0], options.layout)
     sides = {"Before": pair.before} | ({"After": pair.after} if pair.after else {})
     columns = {title: side.column(_position(side, gene)) for title, side in sides.items()}
@@ -172,7 +172,7 @@ def _position(side: Side, gene: str | int) -> int:
 def _conditionals(design: Design, name: str, values: np.ndarray) -> list[pd.DataFrame]:
     """For each batch, the mean and deviation at the strata that lie within the range of its own cells."""
     seen, tables = summarise(wrap(values, 1), design), []
-    for batch, model in enumerate(family(name).build(design)):
+    for batch, model in enumerate(MODELS[name].build(design)):
         fitted = model(observe(seen[batch]))
         table = pd.DataFrame({"mean": fitted.mean[:, 0], "sd": np.sqrt(fitted.variance[:, 0])}, index=model.strata)
         tables.append(table[(fitted.cells[:, 0] > 0) & (design.cover[batch, model.strata] > 0)])

@@ -7,8 +7,8 @@ from ..._matrix.threads import serial_blas
 from ..._utils.messages import inform, listing, option, warn
 from ..linking import link
 from ..location_scale.fit import fit_location_scale, tiny_sources
-from ..method import Method, Study
 from ..minimise import warn_unconverged
+from ..study import Study
 from .gaussians import Gaussians, covariance_classes, estimate_gaussians
 from .solve import Solution, solve_affine
 
@@ -76,6 +76,3 @@ def _solve_all(sides: list[Gaussians], study: Study, classes: np.ndarray, tiny: 
     return link(
         design, solve, join, again=again, n_jobs=1 if options.covariance == "graphical-lasso" else options.n_jobs
     )
-
-
-AFFINE = Method(fit_affine, mixes_features=True, has_covariance=True)

@@ -8,11 +8,11 @@ import numpy as np
 from ..._design.design import Design
 from ..._matrix.memory import order_by_group
 from ..._matrix.threads import spans
-from ..._models.base import Family
+from ..._models import Family
 from ..._models.conditional import observe
 from ..._utils.memory import require_memory
 from ..._utils.messages import option, progress
-from ..method import Study
+from ..study import Study
 
 # This many of the largest classes have a covariance of their own, and the rest share one.
 _MAX_CLASSES = 64

@@ -17,7 +17,7 @@ from ..._matrix.operation import Assignment, Form, Operation
 from ..._models.conditional import observe
 from ..._utils.messages import listing, option
 from ..linking import link
-from ..method import Method, Study
+from ..study import Study
 
 
 class _Side(NamedTuple):
@@ -113,6 +113,3 @@ def _shrink(value: np.ndarray, variance: np.ndarray) -> np.ndarray:
         return value
     centre, spread = value[known].mean(), value[known].var()
     return centre + spread / (spread + variance) * (value - centre)
-
-
-COUNTS = Method(fit_counts, takes_counts=True)

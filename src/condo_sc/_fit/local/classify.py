@@ -13,7 +13,7 @@ from ..._matrix.memory import InMemory
 from ..._matrix.operation import Assignment, Form, Operation
 from ..._matrix.recognise import Axes, Landmarks, as_rows, distances, squared_lengths
 from ..._matrix.threads import run, spans
-from ..method import Study
+from ..study import Study
 from .sides import TINY, Side
 from .states import States
 

@@ -10,7 +10,7 @@ from ..._utils.memory import require_memory
 from ..._utils.messages import inform, listing, logger, option, warn
 from ..location_scale.fit import ceiling_of, fit_location_scale
 from ..location_scale.presence import measured_genes
-from ..method import Method, Study
+from ..study import Study
 from .classify import learn_states
 from .compare import Comparison, Consensus, Shared, compare
 from .solve import STRAY, solve
@@ -118,6 +118,3 @@ def _shared(study: Study, mapping: ScaleShift, source: int) -> Shared:
         signed=study.summaries[0].moments.negative,
         shrink=bool(study.options.shrink),
     )
-
-
-LOCAL = Method(fit_local, lifts_zeros=True)

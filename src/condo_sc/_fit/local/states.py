@@ -9,7 +9,7 @@ from ..._design.design import Design
 from ..._matrix.moments import Moments
 from ..._matrix.threads import run, spans
 from ..._models.conditional import observe
-from ..method import Study
+from ..study import Study
 from .sides import TINY, Side
 
 MAX_STATES = 100

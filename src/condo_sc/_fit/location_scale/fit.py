@@ -1,7 +1,5 @@
 """The location-scale map by KL divergence, for all genes and sources."""
 
-from functools import partial
-
 import numpy as np
 
 from ..._design.design import Design
@@ -11,7 +9,7 @@ from ..._matrix.threads import run, serial_blas, spans
 from ..._models.base import Model
 from ..._models.conditional import Conditional, observe
 from ..._utils.messages import inform, listing, option, warn
-from ..method import Method, Study
+from ..study import Study
 from .compare import N_FIELDS, Comparison, Settings, settle
 from .gap import detection_gap
 from .parameters import Bounds, solve
@@ -63,6 +61,11 @@ def fit_location_scale(study: Study, *, scaled: bool = True, lifts: bool = False
         run(solve_source, range(len(tables)), options.n_jobs, "Solving")
     _report(design, tiny, apart, int((result.status[:, anchor > 0] <= Status.SHIFT_ONLY).any(axis=0).sum()))
     return result
+
+
+def fit_shift(study: Study) -> ScaleShift:
+    """A shift for each gene, for batches whose variances differ by biology."""
+    return fit_location_scale(study, scaled=False)
 
 
 def tiny_sources(design: Design) -> np.ndarray:
@@ -129,9 +132,3 @@ def _report(design: Design, tiny: np.ndarray, apart: np.ndarray, n_anchored: int
             "moves zeros too, at a price: the result is dense, a dot plot shows such genes as expressed in every cell "
             "of the batch, and a rank test calls them different."
         )
-
-
-LOCATION_SCALE = Method(fit_location_scale)
-"""A scale and a shift for each gene, by KL divergence."""
-SHIFT = Method(partial(fit_location_scale, scaled=False))
-"""A shift for each gene, for batches whose variances differ by biology."""

@@ -18,9 +18,9 @@ from ..affine.fit import fit_affine, mixable
 from ..affine.solve import Solution
 from ..linking import link
 from ..location_scale.fit import fit_location_scale, tiny_sources
-from ..method import Method, Study
 from ..minimise import warn_unconverged
 from ..options import Options
+from ..study import Study
 from . import per_gene
 from .joint import refine_matrix, regression_start
 from .pairs import Link, choose_cells, plan_links
@@ -172,7 +172,3 @@ def _combine(start: ScaleShift, table: np.ndarray, design: Design, options: Opti
     return replace(
         start, scale=stretch * start.scale, shift=shift, scale_se=np.full_like(shift, np.nan), shift_se=unknown
     )
-
-
-PER_GENE = Method(fit_per_gene, draws_cells=True)
-JOINT = Method(fit_joint, mixes_features=True, draws_cells=True, across=fit_across)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._design.design import Design
-from ..._models.base import Family
+from ..._models import Family
 from ..._models.samplers import Sample, leading_components
 from ..._utils.messages import listing, option
 from ..linking import link

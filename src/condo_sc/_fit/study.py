@@ -1,0 +1,37 @@
+"""What a method is given."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._design.design import Design
+from .._matrix import Matrix
+from .._summary.summary import Summary
+from .options import Options
+
+
+@dataclass(frozen=True)
+class Study:
+    """The evidence for one fit. Its genes are those that were asked for."""
+
+    design: Design
+    summaries: list[Summary]
+    """One for each of the design's batches, the target first."""
+    options: Options
+    """With every automatic choice settled."""
+    requested: Options
+    """As the user gave them."""
+    matrix: Matrix
+    """With all its columns, for a method that needs more than moments."""
+    columns: np.ndarray
+    """(genes,) their ascending positions in the matrix."""
+
+    def rows(self, cells: np.ndarray, genes: np.ndarray | None = None) -> np.ndarray:
+        """Some cells' values of the study's genes, or of some of them, as a new dense float64 array."""
+        if genes is None and len(self.columns) == self.matrix.shape[1]:
+            return self.matrix.rows(cells)
+        return self.matrix.rows(cells, self.columns if genes is None else self.columns[genes])
+
+    def take(self, genes: np.ndarray) -> "Study":
+        """The study of some of its genes."""
+        return replace(self, summaries=[one.take(genes) for one in self.summaries], columns=self.columns[genes])
