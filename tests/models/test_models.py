@@ -12,7 +12,7 @@ from condo_sc._fit.options import Options
 from condo_sc._matrix import wrap
 from condo_sc._models import MODELS
 from condo_sc._models.conditional import observe
-from condo_sc._models.gp import LENGTH_SCALES
+from condo_sc._stats.kernels import LENGTH_SCALES
 from condo_sc._summary.summary import summarise
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import condo_sc as cs
-from condo_sc.tl._linear import Model, fit
+from condo_sc._stats.regress import LinearModel, fit_linear
 
 GROUPS = "group", "case", "control"
 DESIGN = {"batch_key": "batch", "covariate_keys": "age"}
@@ -36,9 +36,9 @@ def test_counts_agree_with_limma(method):
 @pytest.mark.parametrize("seed", range(10))
 def test_each_gene_s_fit_is_least_squares(seed):
     rng = np.random.default_rng(seed)
-    model = Model(np.arange(14) % 3, rng.normal(size=(14, 2))[:, [0, 1, 0]], rng.permutation(14) < 6)
+    model = LinearModel(np.arange(14) % 3, rng.normal(size=(14, 2))[:, [0, 1, 0]], rng.permutation(14) < 6)
     values, weights = rng.normal(size=(14, 30)), rng.random((14, 30)) * (rng.random((14, 30)) < 0.6)
-    found = fit(values, weights, model)
+    found = fit_linear(values, weights, model)
     design = np.column_stack([np.eye(3)[model.blocks], model.covariates, model.group])
     for gene, root in enumerate(np.sqrt(weights).T):
         x, y = design * root[:, None], values[:, gene] * root

@@ -9,6 +9,7 @@ import pandas as pd
 from .._design.design import Design
 from .._design.labels import as_label
 from .._stats.genes import top_genes
+from .._stats.regress import indicators, means_by, slopes_within
 from .._summary.summary import Summary
 from .._utils.messages import either, listing, warn
 from .resemblance import Finding, Profiles, Resemblance
@@ -71,17 +72,14 @@ def profile(
     whole, squares = spread.merged(), spread.squares.sum(axis=0)
     means = np.where(spread.n > 0, spread.mean, whole.mean)
     if len(labels) < len(level):
-        average = (own == np.arange(len(labels))[:, None]) * summary.sizes / sizes[:, None]
-        few = [column for column in others.T if len(np.unique(column)) <= MAX_LABELS]
-        effects = np.hstack([position, *(column[:, None] == np.unique(column) for column in few)]).astype(float)
-        root = np.sqrt(summary.sizes)[:, None]
-        inner = root * (effects - (average @ effects)[own])
-        means = means - effects @ np.linalg.solve(inner.T @ inner + np.eye(inner.shape[1]), inner.T @ (root * means))
-        squares += summary.sizes @ (means - (average @ means)[own]) ** 2
-        means = average @ means
+        few = [indicators(column) for column in others.T if len(np.unique(column)) <= MAX_LABELS]
+        effects = np.hstack([position, *few])
+        adjusted = means - effects @ slopes_within(own, effects, means, summary.sizes)
+        means = means_by(own, adjusted, summary.sizes)
+        squares += summary.sizes @ (adjusted - means[own]) ** 2
     else:
         means = means[np.argsort(own)]
-    variance = np.maximum(squares, 0) / np.maximum(whole.n - len(labels), 1)
+    variance = squares / np.maximum(whole.n - len(labels), 1)
     return Profiles(labels[kept], sizes[kept], means[kept], variance)
 
 

@@ -108,8 +108,8 @@ class Resemblance:
         found, own = self._misplaced(), dict(zip(rows, columns, strict=True))
         if len(private := np.flatnonzero(~first[self.labels[1]])):
             for row, label in enumerate(self.labels[0]):
-                open_to_doubt = row not in found and (row in own or not second[label])
-                if open_to_doubt and len(matches := self._made_of(row, own.get(row), private)):
+                unsettled = row not in found and (row in own or not second[label])
+                if unsettled and len(matches := self._made_of(row, own.get(row), private)):
                     found[row] = matches
         return [Finding(int(self.labels[0][row]), tuple(map(int, self.labels[1][found[row]]))) for row in sorted(found)]
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._matrix.threads import spans
+from .._stats.regress import basis_of
 from .strata import Strata
 
 
@@ -63,5 +64,5 @@ def _estimable(strata: Strata, sizes: np.ndarray, additive: bool) -> np.ndarray:
     if not additive:
         return np.array([np.isin(strata.level, strata.level[present]) for present in sizes > 0])
     effects = strata.effects(additive=True)
-    residuals = (effects - effects @ np.linalg.pinv(effects[own], rtol=1e-9) @ effects[own] for own in sizes > 0)
-    return np.array([np.abs(residual).max(axis=1) < 1e-6 for residual in residuals])
+    bases = (basis_of(effects[own].T) for own in sizes > 0)
+    return np.array([np.abs(effects - effects @ basis @ basis.T).max(axis=1) < 1e-6 for basis in bases])

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from .._stats.regress import indicators
 from .._stats.sample import ranks_within
 from .kernels import gram_matrix
 from .layout import Layout
@@ -40,7 +41,7 @@ class Strata:
     def effects(self, additive: bool) -> np.ndarray:
         """(strata, effects) indicators of each category, or of each combination of categories."""
         columns = self.codes.T if additive and self.codes.size else [self.level]
-        return np.hstack([column[:, None] == np.unique(column) for column in columns]).astype(float)
+        return np.hstack([indicators(column) for column in columns])
 
 
 def is_continuous(column: pd.Series) -> bool:

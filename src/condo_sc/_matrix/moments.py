@@ -77,9 +77,8 @@ class Moments:
     def with_zeros(self, sizes: np.ndarray) -> Spread:
         """Count the zeros in, given the (groups,) numbers of cells."""
         n = sizes[:, None] - self.missing
-        total = self.nonzero * self.mean
-        mean = total / np.maximum(n, 1)
-        return Spread(n, mean, self.m2 + total * (self.mean - mean))
+        rate = self.nonzero / np.maximum(n, 1)
+        return Spread(n, rate * self.mean, self.m2 + self.nonzero * (1 - rate) * self.mean**2)
 
     def merged(self, groups: np.ndarray, n_groups: int) -> "Moments":
         """A new table of coarser groups, where row i belongs to ``groups[i]``."""

@@ -2,7 +2,7 @@
 
 from .._design.design import Design
 from .base import Model
-from .smoother import Regression
+from .regression import Regression
 
 
 def linear_models(design: Design) -> list[Model]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._design.design import Design
+from .._stats.shrink import moderate
 from .base import Model
 from .conditional import PRIOR_DOF, Conditional
 
@@ -25,7 +26,7 @@ class Mixture(Model):
         between = (observed.mean - mean[:, None]) ** 2 * observed.seen
         squares = members @ observed.residual + np.einsum("ek,ekg->eg", members, between)
         pooled = squares.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
-        variance = (squares + PRIOR_DOF * pooled) / (np.maximum(seen - 1, 0) + PRIOR_DOF)
+        variance = moderate(squares, np.maximum(seen - 1, 0), pooled, PRIOR_DOF)
         precision = (seen > 0) / np.where(variance > 0, variance, 1.0)
         total = experts @ precision
         known = experts @ (seen == 0) == 0

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
 from .._design.strata import Strata
+from .._stats.regress import slopes_within
 
 _BANDWIDTHS = 2.0 ** np.arange(-5, 2)
 # The map averages over confounder values, which removes noise but not bias, so it smooths less than a prediction would.
@@ -25,8 +26,8 @@ Sampler = Callable[[np.ndarray], np.ndarray]
 """From strata to (strata, cells) weights, which need not sum to one."""
 
 
-class Sample(NamedTuple):
-    """The cells of one batch that the fit reads."""
+class Donors(NamedTuple):
+    """The cells of one batch that a sampler draws from."""
 
     stratum: np.ndarray
     scores: np.ndarray
@@ -41,7 +42,7 @@ def leading_components(values: np.ndarray) -> np.ndarray:
     return left[:, :_COMPONENTS] * size[:_COMPONENTS] * np.sqrt(len(values) / (np.sum(size[:_COMPONENTS] ** 2) or 1))
 
 
-def kernel_samplers(strata: Strata, samples: list[Sample], seed: int) -> list[Sampler]:
+def kernel_samplers(strata: Strata, samples: list[Donors], seed: int) -> list[Sampler]:
     """Nadaraya-Watson weights, by the user's kernel or by a Gaussian one that all batches share."""
     gram, points = strata.gram, strata.position
     if gram is None and points.size:
@@ -55,13 +56,13 @@ def kernel_samplers(strata: Strata, samples: list[Sample], seed: int) -> list[Sa
     return [sampler(sample.stratum) for sample in samples]
 
 
-def forest_samplers(strata: Strata, samples: list[Sample], seed: int) -> list[Sampler]:
+def forest_samplers(strata: Strata, samples: list[Donors], seed: int) -> list[Sampler]:
     """Imputation by predictive mean matching: the donors are the cells for which boosted trees predict most alike."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     predictors = np.c_[strata.position, strata.codes]
 
-    def sampler(sample: Sample) -> Sampler:
+    def sampler(sample: Donors) -> Sampler:
         predicted = np.zeros((len(strata), sample.scores.shape[1]))
         trees = HistGradientBoostingRegressor(
             max_iter=50, max_depth=4, min_samples_leaf=_DONORS, early_stopping=False, random_state=seed
@@ -96,9 +97,9 @@ def _gaussian(squares: np.ndarray, n_neighbours: int) -> np.ndarray:
     return np.where(excess < 25 * width, np.exp(-0.5 * excess / width), 0)
 
 
-def _best_coordinates(strata: Strata, samples: list[Sample]) -> np.ndarray:
+def _best_coordinates(strata: Strata, samples: list[Donors]) -> np.ndarray:
     """The confounders in units of the bandwidth, in the metric that best predicts a cell from the others."""
-    thinned = [Sample(*(part[:: len(part) // _VALIDATED_CELLS + 1] for part in sample)) for sample in samples]
+    thinned = [Donors(*(part[:: len(part) // _VALIDATED_CELLS + 1] for part in sample)) for sample in samples]
     candidates, errors = [], []
     for metric in _metrics(strata, samples):
         points = strata.position @ metric
@@ -108,7 +109,7 @@ def _best_coordinates(strata: Strata, samples: list[Sample]) -> np.ndarray:
     return candidates[int(np.argmin(np.round(errors, 8)))]
 
 
-def _held_out_errors(strata: Strata, points: np.ndarray, sample: Sample) -> np.ndarray:
+def _held_out_errors(strata: Strata, points: np.ndarray, sample: Donors) -> np.ndarray:
     squares, errors = _distances(strata, points, sample.stratum, sample.stratum), []
     np.fill_diagonal(squares, np.inf)
     for bandwidth in _BANDWIDTHS:
@@ -118,7 +119,7 @@ def _held_out_errors(strata: Strata, points: np.ndarray, sample: Sample) -> np.n
     return np.array(errors)
 
 
-def _metrics(strata: Strata, samples: list[Sample]) -> list[np.ndarray]:
+def _metrics(strata: Strata, samples: list[Donors]) -> list[np.ndarray]:
     """All confounders alike; each by its relevance; or the combinations of them on which the features depend."""
     n_axes = strata.position.shape[1]
     if n_axes == 1:
@@ -126,16 +127,10 @@ def _metrics(strata: Strata, samples: list[Sample]) -> list[np.ndarray]:
     linear, curved = np.zeros((n_axes, n_axes)), np.zeros(n_axes)
     for sample in samples:
         position, level = strata.position[sample.stratum], strata.level[sample.stratum]
-        slopes = _slopes(position, sample.scores, level)
+        ones = np.ones(len(level))
+        slopes = slopes_within(level, position, sample.scores, ones)
+        bends = slopes_within(level, position**2, sample.scores - position @ slopes, ones)
         linear += len(level) * slopes @ slopes.T
-        curved += len(level) * (_slopes(position**2, sample.scores - position @ slopes, level) ** 2).sum(axis=1)
+        curved += len(level) * (bends**2).sum(axis=1)
     values, vectors = np.linalg.eigh(linear)
     return [np.eye(n_axes), np.diag(linear.diagonal() + 2 * curved), vectors * values]
-
-
-def _slopes(predictors: np.ndarray, scores: np.ndarray, level: np.ndarray) -> np.ndarray:
-    """Of a ridge regression within categories."""
-    totals = np.zeros((level.max() + 1, predictors.shape[1]))
-    np.add.at(totals, level, predictors)
-    centred = predictors - totals[level] / np.bincount(level)[level, None]
-    return np.linalg.solve(centred.T @ centred + np.eye(centred.shape[1]), centred.T @ scores)

@@ -10,12 +10,13 @@ from .._maps.projection import Projection
 from .._matrix import Matrix
 from .._matrix.threads import serial_blas
 from .._stats.genes import variable_genes
+from .._stats.regress import means_by
 from .._stats.sample import members, thin
 from .._utils.messages import progress
 from .axes import Axes, View, components, project, sample
 from .groups import Groups, as_summary
 from .mixture import Mixture
-from .strangers import Clusters, chance_of_stranger, cluster, means_by
+from .strangers import Clusters, chance_of_stranger, cluster
 
 UNLABELLED, FOREIGN = -1, -2
 """In place of a label's number: a cell that has none, and one whose given label the reference lacks."""

@@ -8,6 +8,7 @@ import pandas as pd
 from .._matrix import Matrix
 from .._matrix.moments import BYTES_PER_ENTRY, Moments
 from .._models.conditional import observe
+from .._stats.shrink import moderate
 from .._summary.summary import Summary
 from .._utils.memory import require_memory
 from .._utils.messages import listing
@@ -32,7 +33,7 @@ class Groups(NamedTuple):
     def of(cls, summary: Summary) -> "Groups":
         own = observe(summary)
         pooled = own.residual.sum(axis=0) / np.maximum(own.dof.sum(axis=0), 1)
-        groups = cls(own.seen, own.mean, (own.residual + _PRIOR_DOF * pooled) / (own.dof + _PRIOR_DOF), pooled)
+        groups = cls(own.seen, own.mean, moderate(own.residual, own.dof, pooled, _PRIOR_DOF), pooled)
         return groups._replace(mean=np.where(own.seen > 0, own.mean, groups.centre))
 
     @property

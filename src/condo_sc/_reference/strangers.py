@@ -12,6 +12,7 @@ from scipy.cluster.hierarchy import fcluster, ward
 from scipy.cluster.vq import vq
 from scipy.special import expit
 
+from .._stats.regress import means_by
 from .groups import Groups
 from .mixture import HALF_WEIGHT_CELLS, Mixture, gains
 
@@ -41,11 +42,6 @@ def cluster(points: np.ndarray, chosen: np.ndarray, n_labels: int) -> np.ndarray
     clusters = vq(points, means_by(own, points[chosen]).astype(points.dtype), check_finite=False)[0]
     clusters[chosen] = own
     return clusters
-
-
-def means_by(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-    members = groups == np.arange(groups.max() + 1)[:, None]
-    return members @ values.astype(float) / members.sum(axis=1, keepdims=True)
 
 
 def chance_of_stranger(

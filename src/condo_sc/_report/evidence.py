@@ -15,29 +15,29 @@ from ..metrics._cells import Cells, choose_cells
 from ..metrics._pair import Pair
 from ..metrics._refit import refitted
 from ..metrics._sample import Sample
-from ..metrics._tally import Tally, tally
+from ..metrics._tally import Scores, tally
 
 MOST_REFITTED = 100_000
 _ELSEWHERE = "these are not the cells that the correction was learned from, so a new fit would be another correction"
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Assessment:
     pair: Pair
     cells: Cells
     samples: list[Sample]
     """The values of `cells`, before and after."""
-    written: Tally
+    written: Scores
     """Scores of the values that the correction gave."""
-    held_out: Tally | None
+    held_out: Scores | None
     """Scores of cells that each fit left out."""
     why_not: str
     """Why there are none."""
-    doubts: list[str]
+    caveats: list[str]
     """Warnings about the scores."""
 
     @property
-    def tallies(self) -> list[Tally]:
+    def tallies(self) -> list[Scores]:
         return [self.written, *filter(None, [self.held_out])]
 
     @property
@@ -50,9 +50,9 @@ class Evidence:
         return self.why_not == _ELSEWHERE
 
 
-def gather(pair: Pair, cv: int | None, max_cells: int | None, rng: int | np.random.Generator | None) -> Evidence:
+def gather(pair: Pair, cv: int | None, max_cells: int | None, rng: int | np.random.Generator | None) -> Assessment:
     assert pair.correction is not None
-    with noting_warnings() as doubts, _quietly():
+    with noting_warnings() as caveats, _quietly():
         cells = choose_cells(pair, None, None, max_cells, cv, np.random.default_rng(rng))
     before, after = samples = pair.samples(cells.index)
     written = tally([(cells, before, after)], cells)
@@ -63,7 +63,7 @@ def gather(pair: Pair, cv: int | None, max_cells: int | None, rng: int | np.rand
                 held_out = tally(refitted(pair, cells, before, True, {}), cells, whole=before)
         except ValueError as error:
             why_not = f"the fit could not be repeated without a fold. {error}".removesuffix(".")
-    return Evidence(pair, cells, samples, written, held_out, why_not, doubts)
+    return Assessment(pair, cells, samples, written, held_out, why_not, caveats)
 
 
 def _reason_not_to_refit(pair: Pair, correction: Correction, cells: Cells, cv: int | None) -> str:

@@ -10,7 +10,7 @@ from .._correction.correction import Correction
 from .._utils.messages import listing
 from .._utils.version import __version__
 from ..metrics._cells import inferred_columns
-from .evidence import Evidence
+from .evidence import Assessment
 from .markup import Html, bullets, note, tag
 
 _MAPS = {
@@ -33,7 +33,7 @@ _SCORES = (
 )
 
 
-def methods(adata: AnnData, correction: Correction, evidence: Evidence | None, noun: str) -> Iterator[Html]:
+def methods(adata: AnnData, correction: Correction, evidence: Assessment | None, noun: str) -> Iterator[Html]:
     yield tag("h2", "Methods")
     yield tag("p", " ".join(_sentences(adata, correction, evidence, noun)))
     yield note(
@@ -56,7 +56,7 @@ def methods(adata: AnnData, correction: Correction, evidence: Evidence | None, n
     yield bullets([_CONDO, *(_SCORES if evidence else ())])
 
 
-def _sentences(adata: AnnData, correction: Correction, evidence: Evidence | None, noun: str) -> Iterator[str]:
+def _sentences(adata: AnnData, correction: Correction, evidence: Assessment | None, noun: str) -> Iterator[str]:
     options, keys = correction.options, correction.confounder_keys
     targets = list(dict.fromkeys(correction._references.values()))
     yield f"Batch effects were corrected with condo_sc {__version__}, which implements ConDo (McCarter 2024)."

@@ -18,7 +18,7 @@ from .._utils.messages import noting_warnings, warn
 from ..metrics._pair import NoBeforeError, Pair, Side, find_pair, maps_counts
 from ..pl._style import offscreen
 from . import sections
-from .evidence import Evidence, gather
+from .evidence import Assessment, gather
 from .markup import bullets, document, note, tag
 from .methods import methods
 from .verdict import Verdict, judge
@@ -95,7 +95,7 @@ def report(
             stacked = adata.uns[name]["stacked"]
             evidence = gather(pair, None if stacked else cv, max_cells, rng)
             if stacked:
-                evidence.doubts.append("The values were corrected more than once. This page describes the last step.")
+                evidence.caveats.append("The values were corrected more than once. This page describes the last step.")
         return _write(scratch, str(title), adata, correction, evidence, obstacles, umap)
 
 
@@ -115,7 +115,7 @@ def _write(
     title: str,
     adata: AnnData,
     correction: Correction,
-    evidence: Evidence | None,
+    evidence: Assessment | None,
     obstacles: list[str],
     umap: bool,
 ) -> str:

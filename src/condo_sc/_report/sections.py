@@ -14,7 +14,7 @@ from .._utils.messages import listing
 from ..metrics._cells import inferred_columns
 from ..metrics._gaps import HARM_SIZE
 from ..pl import _parameters, _pca, _scatter, _umap
-from .evidence import Evidence
+from .evidence import Assessment
 from .markup import Html, bullets, figure, note, table, tag
 from .verdict import FEWEST_CELLS, grew
 
@@ -73,7 +73,7 @@ def cautions(correction: Correction) -> Iterator[Html]:
         yield bullets(heard) if heard else tag("p", "The fit gave none.")
 
 
-def pictures(evidence: Evidence, umap: bool, noun: str) -> Iterator[Html]:
+def pictures(evidence: Assessment, umap: bool, noun: str) -> Iterator[Html]:
     yield tag("h2", "Before and after")
     pair, cells = evidence.pair, evidence.cells
     own = subsample(cells.batch, _DRAWN_CELLS, np.random.default_rng(0))
@@ -93,7 +93,7 @@ def pictures(evidence: Evidence, umap: bool, noun: str) -> Iterator[Html]:
         yield figure(axes, "UMAP before and after, by batch and by level", f"A UMAP of the same {advice}")
 
 
-def scores(evidence: Evidence, noun: str) -> Iterator[Html]:
+def scores(evidence: Assessment, noun: str) -> Iterator[Html]:
     yield tag("h2", "Scores")
     cells, n_cells = evidence.cells, evidence.pair.adata.n_obs
     tallies = evidence.tallies
@@ -121,7 +121,7 @@ def scores(evidence: Evidence, noun: str) -> Iterator[Html]:
         yield from _batches(evidence, noun)
 
 
-def _batches(evidence: Evidence, noun: str) -> Iterator[Html]:
+def _batches(evidence: Assessment, noun: str) -> Iterator[Html]:
     yield tag("h3", "Each batch")
     cells, tallies = evidence.cells, evidence.tallies
     sizes, gaps = np.bincount(cells.batch), [one.batches for one in tallies]
@@ -132,7 +132,7 @@ def _batches(evidence: Evidence, noun: str) -> Iterator[Html]:
     yield table(["Batch", f"{noun.capitalize()} scored", *_GAPS[: len(gaps)]], rows, range(1, 4))
 
 
-def _levels(evidence: Evidence, noun: str) -> Iterator[Html]:
+def _levels(evidence: Assessment, noun: str) -> Iterator[Html]:
     yield tag("h3", f"Each level of {listing(evidence.cells.keys or ())}")
     cells, levels = evidence.cells, evidence.written.levels
     sizes, gaps = np.bincount(cells.level), [one.levels["gap"] for one in evidence.tallies]
@@ -168,7 +168,7 @@ def statuses(correction: Correction) -> Iterator[Html]:
         yield tag("p", text)
 
 
-def genes(evidence: Evidence, correction: Correction, noun: str) -> Iterator[Html]:
+def genes(evidence: Assessment, correction: Correction, noun: str) -> Iterator[Html]:
     if any(sample.embedding for sample in evidence.samples):
         return
     yield tag("h2", "Genes")

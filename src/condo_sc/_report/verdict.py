@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .._utils.messages import listing
-from .evidence import Evidence
+from .evidence import Assessment
 
 _GREW, _LEAST_GROWTH = 1.1, 0.03
 _LITTLE_CLOSED, _HALF_CLOSED = 0.85, 0.5
@@ -23,7 +23,7 @@ class Verdict(NamedTuple):
     reasons: list[str]
 
 
-def judge(evidence: Evidence, n_warnings: int, noun: str) -> Verdict:
+def judge(evidence: Assessment, n_warnings: int, noun: str) -> Verdict:
     warned = [f"The fit gave {n_warnings} warning{'s' * (n_warnings > 1)}, listed below."] * bool(n_warnings)
     if evidence.cells.keys is None:
         return _without_labels(evidence, warned, noun)
@@ -64,7 +64,7 @@ def judge(evidence: Evidence, n_warnings: int, noun: str) -> Verdict:
     return Verdict("mixed" if cautions or share == "part" else "good", headline, reasons)
 
 
-def _comforts(evidence: Evidence) -> list[str]:
+def _comforts(evidence: Assessment) -> list[str]:
     """What was checked and raised no caution."""
     comforts, scores = [], evidence.written.overall
     if np.subtract(*scores.loc["purity"]) <= _PURITY_DIP:
@@ -74,7 +74,7 @@ def _comforts(evidence: Evidence) -> list[str]:
     return comforts
 
 
-def _faults(evidence: Evidence, closed: str, like: str) -> list[str]:
+def _faults(evidence: Assessment, closed: str, like: str) -> list[str]:
     faults, scores = [], evidence.written.overall
     before, after = scores.loc["gap"]
     if grew(before, after):
@@ -89,8 +89,8 @@ def _faults(evidence: Evidence, closed: str, like: str) -> list[str]:
     return faults
 
 
-def _cautions(evidence: Evidence, noun: str) -> list[str]:
-    cautions, scores, cells = list(evidence.doubts), evidence.written.overall, evidence.cells
+def _cautions(evidence: Assessment, noun: str) -> list[str]:
+    cautions, scores, cells = list(evidence.caveats), evidence.written.overall, evidence.cells
     if not cells.keys:
         cautions.append("No confounder was named, so the scores cannot tell a batch effect from lost biology.")
     if scores.loc["harm", "after"] > _NOTABLE_HARM:
@@ -111,13 +111,13 @@ def _cautions(evidence: Evidence, noun: str) -> list[str]:
     return cautions
 
 
-def _without_labels(evidence: Evidence, warned: list[str], noun: str) -> Verdict:
+def _without_labels(evidence: Assessment, warned: list[str], noun: str) -> Verdict:
     before, after = evidence.written.overall.loc["ilisi"]
     kept = evidence.written.overall.loc["neighbors_kept", "after"]
     reasons = [
         f"iLISI, which is 0 for separate batches and near 1 for blended ones, went from {before:.2f} to {after:.2f}.",
         f"Within their own batch, {noun} kept {kept:.0%} of their nearest neighbours.",
-        *evidence.doubts,
+        *evidence.caveats,
         *warned,
     ]
     if after < before / _GREW - _LEAST_GROWTH:
@@ -131,13 +131,13 @@ def grew(before: float, after: float) -> bool:
     return after > _GREW * before + _LEAST_GROWTH
 
 
-def _harm(evidence: Evidence) -> str:
+def _harm(evidence: Assessment) -> str:
     (changes,) = evidence.written.changes
     names = listing(evidence.pair.before.features[changes.worst["gene"].to_numpy(int)[:3]])
     return f"the gap grew in {changes.harm:.1f} of 1,000, led by {names}, and shrank in {changes.mended:.1f}."
 
 
-def _purity(evidence: Evidence, finding: str = "are less distinct") -> str:
+def _purity(evidence: Assessment, finding: str = "are less distinct") -> str:
     before, after = evidence.written.overall.loc["purity"]
     keys = listing(evidence.cells.keys or ())
     return f"The levels of {keys} {finding}: neighbours of the same level went from {before:.0%} to {after:.0%}."

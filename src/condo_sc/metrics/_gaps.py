@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._matrix.moments import Spread
 from .._stats.sample import members
 from ._cells import Cells
 from ._sample import Sample
@@ -49,7 +50,7 @@ def within_variance(sample: Sample, cells: Cells, otherwise: np.ndarray | float 
     dof, total = np.zeros((2, sample.width))
     for own in members(cells.groups).values():
         if len(own) > 1:
-            group = sample[own].moments()
+            group = sample[own].spread()
             dof, total = dof + np.maximum(group.n - 1, 0), total + group.squares
     return np.where(dof > 0, total / np.maximum(dof, 1), otherwise)
 
@@ -60,15 +61,15 @@ def squared_gaps(sample: Sample, cells: Cells, variance: np.ndarray | float = 0.
     Sampling noise is subtracted, so an entry may be negative. The unit is the variance of the target's cells.
     `variance` stands in for the noise where these cells have no replicates.
     """
-    target = sample[cells.batch == 0].moments()
+    target = sample[cells.batch == 0].spread()
     unit = target.squares.sum() / max(np.maximum(target.n - 1, 0).sum(), 1) or 1.0
     pooled, rows = within_variance(sample, cells, variance), []
     for level in contrasts(cells):
-        goal = sample[level[0].reference].moments()
-        goal_noise = goal.noise(pooled)
+        goal = sample[level[0].reference].spread()
+        goal_noise = _noise(goal, pooled)
         for one in level:
-            group = sample[one.own].moments()
-            squares = (group.mean - goal.mean) ** 2 - group.noise(pooled) - goal_noise
+            group = sample[one.own].spread()
+            squares = (group.mean - goal.mean) ** 2 - _noise(group, pooled) - goal_noise
             if (seen := (group.n > 0) & (goal.n > 0)).any():
                 weight = 1 / (1 / len(one.own) + 1 / len(one.reference))
                 rows.append((one.batch, one.level, weight, squares[seen].mean() / unit))
@@ -85,13 +86,13 @@ def changes(sides: Sequence[Sample], cells: Cells) -> Changes:
     mended: dict[int, np.ndarray] = {}
     shares, worst = [], []
     for level in contrasts(cells):
-        goals = [side[level[0].reference].moments() for side in sides]
+        goals = [side[level[0].reference].spread() for side in sides]
         for one in level:
             if min(len(one.own), len(one.reference)) < _FEWEST_CELLS:
                 continue
-            groups = [side[one.own].moments() for side in sides]
+            groups = [side[one.own].spread() for side in sides]
             gaps = [group.mean - goal.mean for group, goal in zip(groups, goals, strict=True)]
-            errors = [np.sqrt(group.noise(0) + goal.noise(0)) for group, goal in zip(groups, goals, strict=True)]
+            errors = [np.sqrt(_noise(group, 0) + _noise(goal, 0)) for group, goal in zip(groups, goals, strict=True)]
             growth = np.abs(gaps[1]) - np.abs(gaps[0])
             growth[np.min([part.n for part in (*groups, *goals)], axis=0) < _FEWEST_CELLS] = 0
             grew = growth > np.maximum(HARM_SIZE, HARM_ERRORS * errors[1])
@@ -111,5 +112,10 @@ def changes(sides: Sequence[Sample], cells: Cells) -> Changes:
 def movements(sides: Sequence[Sample], batch: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Each batch, with every gene's mean before and the change in that mean."""
     for code, own in members(batch).items():
-        before, after = (side[own].moments().mean for side in sides)
+        before, after = (side[own].spread().mean for side in sides)
         yield code, before, after - before
+
+
+def _noise(spread: Spread, fallback: np.ndarray | float) -> np.ndarray:
+    """The variance of the mean. A single cell has no variance of its own, and takes `fallback`."""
+    return np.where(spread.n > 1, spread.squares / np.maximum(spread.n - 1, 1), fallback) / np.maximum(spread.n, 1)

@@ -2,31 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._maps.base import Map
 from .._matrix.memory import InMemory
+from .._matrix.moments import Moments, Spread
 from .._matrix.operation import Assignment, Form
 from .._matrix.threads import spans
 
 _VALUES_PER_BLOCK = 2**21
 _VALUES_KEPT = 2**24
-
-
-class Moments(NamedTuple):
-    """(genes,) arrays that leave NaN out."""
-
-    n: np.ndarray
-    mean: np.ndarray
-    squares: np.ndarray
-    """The sum of squared deviations."""
-
-    def noise(self, fallback: np.ndarray | float) -> np.ndarray:
-        """The variance of the mean. A single cell has no variance of its own, and takes `fallback`."""
-        return np.where(self.n > 1, self.squares / np.maximum(self.n - 1, 1), fallback) / np.maximum(self.n, 1)
 
 
 @dataclass(frozen=True)
@@ -66,25 +54,12 @@ class Sample:
         values = sp.vstack(blocks, "csr") if sp.issparse(blocks[0]) else np.vstack(blocks)
         return replace(result, values=values, rows=np.arange(len(self)), mapping=None, known=None)
 
-    def moments(self) -> Moments:
-        n, total, squares = np.zeros((3, self.width))
+    def spread(self) -> Spread:
+        """Of each column."""
+        table, only = Moments.empty(1, self.width), np.zeros(1, int)
         for block in self._blocks():
-            n += block.shape[0]
-            if sp.issparse(block):
-                if (missing := np.isnan(block.data)).any():
-                    n -= np.bincount(block.indices[missing], minlength=self.width)
-                    block.data[missing] = 0
-                total += np.bincount(block.indices, block.data, self.width)
-                squares += np.bincount(block.indices, block.data**2, self.width)
-            else:
-                n -= (missing := np.isnan(block)).sum(axis=0)
-                block[missing] = 0
-                total += block.sum(axis=0)
-                squares += np.einsum("ij,ij->j", block, block)
-        mean = total / np.maximum(n, 1)
-        deviations = squares - total * mean
-        # What is left of a constant gene is rounding.
-        return Moments(n, mean, np.where(deviations > 1e-13 * squares, deviations, 0))
+            table.absorb(InMemory(block).moments(np.zeros(block.shape[0], int), 1), only)
+        return Spread(*(part[0] for part in table.with_zeros(np.array([len(self)]))))
 
     def dense(self, columns: np.ndarray | None = None) -> np.ndarray:
         """(cells, columns) as a new array."""

@@ -22,7 +22,7 @@ _SILHOUETTE_CELLS = 4000
 
 def principal_components(sample: Sample, n_components: int) -> tuple[np.ndarray, np.ndarray]:
     """Coordinates from the most variable columns, with NaN at its column's mean, and each axis's share of variance."""
-    _, mean, squares = sample.moments()
+    _, mean, squares = sample.spread()
     points, shares = np.zeros((len(sample), n_components)), np.zeros(n_components)
     if squares.any():
         columns = np.argsort(-squares, kind="stable")[:_PCA_GENES]

@@ -18,7 +18,7 @@ Version = tuple[Cells, Sample, Sample]
 
 
 @dataclass(frozen=True)
-class Tally:
+class Scores:
     """Tables with the columns `before` and `after`."""
 
     overall: pd.DataFrame
@@ -31,7 +31,9 @@ class Tally:
     """One for each set of cells, if both sides hold genes."""
 
 
-def tally(versions: Iterable[Version], cells: Cells, in_components: bool = False, whole: Sample | None = None) -> Tally:
+def tally(
+    versions: Iterable[Version], cells: Cells, in_components: bool = False, whole: Sample | None = None
+) -> Scores:
     """`in_components` measures gaps as when genes are compared with an embedding.
 
     `whole` holds all the `cells` before, and tells the noise to a fold that is too small to have replicates.
@@ -82,7 +84,7 @@ def tally(versions: Iterable[Version], cells: Cells, in_components: bool = False
         found = _stack(strangers[side]).groupby(level=0).sum()
         levels["mixing"][side] = found["found"] / found["expected"]
         levels["purity"][side] = _stack(purities[side]).groupby(level=0).mean()
-    return Tally(overall, levels, batches, changes)
+    return Scores(overall, levels, batches, changes)
 
 
 def _stack(tables: list) -> pd.DataFrame:

@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from .._stats.regress import LinearModel, fit_linear, indicators
 from .._utils.messages import listing, option
-from ._linear import Model, fit
 
 
-def build_model(rows: np.ndarray, group: np.ndarray, terms: pd.DataFrame, samples: np.ndarray | None, n: int) -> Model:
+def build_model(
+    rows: np.ndarray, group: np.ndarray, terms: pd.DataFrame, samples: np.ndarray | None, n: int
+) -> LinearModel:
     """`rows` gives each cell's row of the model, from 0, and `n` is the number of replicates that these stand for.
 
     Of a term that varies within a row, as when a donor's cells come from two batches, the row gets the mean.
@@ -30,10 +32,10 @@ def build_model(rows: np.ndarray, group: np.ndarray, terms: pd.DataFrame, sample
     if samples is not None and 2 * pd.Series(samples[first]).duplicated(keep=False).sum() >= len(first):
         factors.append(pd.factorize(samples[first])[0])
     *smaller, blocks = sorted(factors, key=np.max)
-    columns += [codes[:, None] == np.arange(1, codes.max() + 1) for codes in smaller]
-    model = Model(blocks, np.column_stack(columns), group[first])
+    columns += [indicators(codes)[:, 1:] for codes in smaller]
+    model = LinearModel(blocks, np.column_stack(columns), group[first])
 
-    probe = fit(np.zeros((len(first), 1)), np.ones((len(first), 1)), model)
+    probe = fit_linear(np.zeros((len(first), 1)), np.ones((len(first), 1)), model)
     if np.isnan(probe.effect[0]):
         raise ValueError(
             f"The groups cannot be told apart from {listing(terms)}{_levels(terms, group)}. Only comparisons within "

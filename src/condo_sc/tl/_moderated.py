@@ -4,16 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
-from scipy.interpolate import CubicSpline
-from scipy.optimize import brentq
-from scipy.special import digamma, polygamma
 
+from .._stats.regress import LinearModel, fit_linear
+from .._stats.variances import FEWEST_FOR_A_TREND, variance_prior
 from ..pp._library_sizes import expressed, library_sizes
-from ._linear import Model, fit
 
-# With fewer genes, a curve of variance against mean would follow the single genes.
-_FEWEST_FOR_A_TREND = 30
-_TREND_KNOTS = 4
 _ROUNDING = 1e-10
 
 
@@ -28,16 +23,16 @@ class Rows(NamedTuple):
     precision: np.ndarray | float = 1.0
 
 
-def moderated_test(rows: Rows, model: Model, trend: bool) -> dict[str, np.ndarray]:
+def moderated_test(rows: Rows, model: LinearModel, trend: bool) -> dict[str, np.ndarray]:
     """The columns of the result. With `trend`, variances are pulled towards those of genes with a similar mean."""
-    fitted = fit(rows.mean, rows.n * rows.precision, model)
+    fitted = fit_linear(rows.mean, rows.n * rows.precision, model)
     n = rows.n.sum(axis=0)
     df = n - fitted.rank
     mean = (rows.n * rows.mean).sum(axis=0) / np.where(n > 0, n, np.nan)
     variance = (fitted.squares + np.broadcast_to(rows.squares, rows.n.shape).sum(axis=0)) / np.maximum(df, 1)
     rounding = _ROUNDING * np.abs(rows.mean).max(axis=0)
     varies = (df > 0) & (variance > rounding**2)
-    prior_df, prior = _prior(variance, df, varies, mean if trend else None)
+    prior_df, prior = variance_prior(variance, df, varies, mean if trend else None)
     total_df = df + prior_df
     own = np.divide(df, total_df, out=np.full(len(df), np.nan), where=total_df > 0)
     se = fitted.unscaled * np.sqrt(own * variance + (1 - own) * prior)
@@ -51,7 +46,7 @@ def moderated_test(rows: Rows, model: Model, trend: bool) -> dict[str, np.ndarra
     return {"logfoldchange": effect, "se": se, "mean": mean, "t": t, "p": p, "fdr": fdr, **sizes}
 
 
-def count_test(counts: np.ndarray, model: Model) -> dict[str, np.ndarray]:
+def count_test(counts: np.ndarray, model: LinearModel) -> dict[str, np.ndarray]:
     """The same for counts, none of whose rows is empty. Genes with too few reads get NaN."""
     kept = expressed(counts)
     if not kept.any():
@@ -59,7 +54,7 @@ def count_test(counts: np.ndarray, model: Model) -> dict[str, np.ndarray]:
     counts = counts[:, kept]
     millions = (library_sizes(counts)[:, None] + 1) / 1e6
     values, ones = np.log2((counts + 0.5) / millions), np.ones(counts.shape, int)
-    precision = _precision(values, np.log2(millions), model) if kept.sum() >= _FEWEST_FOR_A_TREND else 1.0
+    precision = _precision(values, np.log2(millions), model) if kept.sum() >= FEWEST_FOR_A_TREND else 1.0
     result = moderated_test(Rows(values, ones, precision=precision), model, trend=False)
     place = np.cumsum(kept) - 1
     return {
@@ -68,11 +63,11 @@ def count_test(counts: np.ndarray, model: Model) -> dict[str, np.ndarray]:
     }
 
 
-def _precision(values: np.ndarray, depth: np.ndarray, model: Model) -> np.ndarray | float:
+def _precision(values: np.ndarray, depth: np.ndarray, model: LinearModel) -> np.ndarray | float:
     """One over the variance that the genes show at each value's fitted count. `depth` turns log CPM into log counts."""
     from statsmodels.nonparametric.smoothers_lowess import lowess
 
-    fitted = fit(values, np.ones_like(values), model)
+    fitted = fit_linear(values, np.ones_like(values), model)
     spread = (fitted.squares / (len(values) - fitted.rank)) ** 0.25
     level = values.mean(axis=0) + depth.mean()
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -80,25 +75,3 @@ def _precision(values: np.ndarray, depth: np.ndarray, model: Model) -> np.ndarra
     if not (y > _ROUNDING**0.5).all():  # Most genes are constant.
         return 1.0
     return np.interp(values - fitted.residuals + depth, x, y) ** -4
-
-
-def _prior(
-    variance: np.ndarray, df: np.ndarray, varies: np.ndarray, mean: np.ndarray | None
-) -> tuple[float, np.ndarray | float]:
-    """The degrees of freedom and the scale of the true variances, from the moments of the log sample variances."""
-    if not varies.any():
-        return 0.0, np.nan
-    half = df[varies] / 2
-    logs = np.log(variance[varies]) - digamma(half) + np.log(half)
-    if len(logs) == 1:
-        return 0.0, float(variance[varies][0])
-    curves = np.ones((len(variance), 1))
-    if mean is not None and len(levels := np.unique(mean[varies])) >= _FEWEST_FOR_A_TREND:
-        knots = np.quantile(levels, np.linspace(0, 1, _TREND_KNOTS))
-        curves = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")(np.clip(mean, knots[0], knots[-1]))
-    centre = curves @ np.linalg.lstsq(curves[varies], logs)[0]
-    excess = ((logs - centre[varies]) ** 2).sum() / (len(logs) - curves.shape[1]) - polygamma(1, half).mean()
-    if excess <= 1e-8:  # The variances differ no more than sampling makes them.
-        return np.inf, np.exp(centre)
-    prior_half = brentq(lambda x: polygamma(1, x) - excess, 1e-4, 1e9)
-    return 2 * prior_half, np.exp(centre + digamma(prior_half) - np.log(prior_half))

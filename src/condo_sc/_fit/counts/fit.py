@@ -15,12 +15,14 @@ from ..._maps.counts import Counts, not_counts
 from ..._matrix.memory import InMemory
 from ..._matrix.operation import Assignment, Form, Operation
 from ..._models.conditional import observe
+from ..._stats.shrink import shrink_lightly
+from ..._stats.trend import Estimate
 from ..._utils.messages import listing, option
 from ..linking import link
 from ..study import Study
 
 
-class _Side(NamedTuple):
+class _Shares(NamedTuple):
     """A batch or a pool, at every stratum of the design."""
 
     share: np.ndarray
@@ -49,13 +51,13 @@ def fit_counts(study: Study) -> Counts:
             f"{option('nonnegative')}."
         )
     library = study.matrix.collect(_LibrarySize(), Assignment(design.cell_batch))[:, 0]
-    sides = _sides(study, library)
+    sides = _shares(study, library)
     pool = sides[0]
 
     def solve(batch: int, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         value, variance = _log_factor(sides[batch], pool, design.weights(batch, reference))
         variance[~(study.summaries[batch].present & pool.share.any(axis=0))] = np.inf
-        value = _shrink(value, variance) if study.options.shrink else value
+        value = shrink_lightly(Estimate(value, variance)) if study.options.shrink else value
         return np.exp(np.where(np.isfinite(variance), value, 0)), np.isfinite(variance)
 
     def join(batch: int, solution: tuple[np.ndarray, np.ndarray]) -> None:
@@ -63,7 +65,7 @@ def fit_counts(study: Study) -> Counts:
         own = sides[batch]
         weight = own.cells / np.maximum(own.cells + pool.cells, 1e-300) * solution[1]
         share = pool.share + weight * (solution[0] * own.share - pool.share)
-        pool = _Side(share, pool.cells + own.cells, pool.reads + own.reads)
+        pool = _Shares(share, pool.cells + own.cells, pool.reads + own.reads)
 
     solutions = link(design, solve, join)
     scale, known = map(np.array, zip(*(solutions[batch] for batch in sorted(solutions)), strict=True))
@@ -72,7 +74,7 @@ def fit_counts(study: Study) -> Counts:
     return Counts(scale, np.where(known, Status.CORRECTED, left).astype(np.int8))
 
 
-def _sides(study: Study, library: np.ndarray) -> list[_Side]:
+def _shares(study: Study, library: np.ndarray) -> list[_Shares]:
     design, sides = study.design, []
     for batch, model in enumerate(study.options.family.build(design)):
         summary, own = study.summaries[batch], (design.cell_batch == batch) & (design.cell_stratum >= 0)
@@ -86,17 +88,17 @@ def _sides(study: Study, library: np.ndarray) -> list[_Side]:
         share[model.strata], cells[model.strata, 0] = np.maximum(fitted.mean, 0), fitted.cells.max(axis=1)
         typical = np.full_like(cells, reads.sum() / summary.sizes.sum())
         typical[design.sizes[batch] > 0] = depth
-        sides.append(_Side(share, cells, cells * typical))
+        sides.append(_Shares(share, cells, cells * typical))
     return sides
 
 
-def _log_factor(source: _Side, target: _Side, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _log_factor(source: _Shares, target: _Shares, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The log ratio of the two sides' shares under the prior, and the variance that counting gives it.
 
     Shares are added before their ratio is taken, so a marker is matched where it is expressed, not where it leaks.
     """
     shared = (prior > 0) & (source.cells[:, 0] > 0) & (target.cells[:, 0] > 0)
-    s, t = (_Side(*(part[shared] for part in side)) for side in (source, target))
+    s, t = (_Shares(*(part[shared] for part in side)) for side in (source, target))
     share, weight = (s.share * s.reads + t.share * t.reads) / (s.reads + t.reads), prior[shared, None]
     noise = share * (1 / s.reads + 1 / t.reads)
     precision = (weight * share).sum(axis=0) ** 2 / np.maximum((weight**2 * noise).sum(axis=0), 1e-300)
@@ -104,12 +106,3 @@ def _log_factor(source: _Side, target: _Side, prior: np.ndarray) -> tuple[np.nda
     # As though each side had 2 * precision counts, with half a count added, so that none gives a finite ratio.
     half = (above + below) / np.maximum(8 * precision, 1e-300) + 1e-300
     return np.log((above + half) / (below + half)), np.where(precision > 0, 1 / np.maximum(precision, 1e-300), np.inf)
-
-
-def _shrink(value: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Posterior means under a normal prior as wide as all genes' estimates, which steadies only the lowest counts."""
-    known = np.isfinite(variance)
-    if known.sum() < 4:  # Stein: there is nothing to gain from so few.
-        return value
-    centre, spread = value[known].mean(), value[known].var()
-    return centre + spread / (spread + variance) * (value - centre)

@@ -13,8 +13,11 @@ from ..._matrix.memory import InMemory
 from ..._matrix.operation import Assignment, Form, Operation
 from ..._matrix.recognise import Axes, Landmarks, as_rows, distances, squared_lengths
 from ..._matrix.threads import run, spans
+from ..._stats.regress import means_by
+from ..._stats.shrink import moderate
+from ..._stats.trend import TINY
 from ..study import Study
-from .sides import TINY, Side
+from .describe import StateSums
 from .states import States
 
 _CELLS_PER_STATE, _CELLS_PER_TASK = 500, 500
@@ -47,7 +50,7 @@ class _Frame(NamedTuple):
     axes: Axes
 
 
-def learn_states(study: Study, states: States, sides: dict[int, Side]) -> dict[int, Recognition]:
+def learn_states(study: Study, states: States, sides: dict[int, StateSums]) -> dict[int, Recognition]:
     design, columns = study.design, study.columns
     frames = {i: _frame(side, columns, study.matrix.shape[1]) for i, side in sides.items()}
     source, place = np.full((2, len(design.cell_batch)), -1)
@@ -71,7 +74,7 @@ def learn_states(study: Study, states: States, sides: dict[int, Side]) -> dict[i
     return results
 
 
-def _frame(side: Side, columns: np.ndarray, width: int) -> _Frame:
+def _frame(side: StateSums, columns: np.ndarray, width: int) -> _Frame:
     """The frame for a matrix of `width` columns, of which the side has seen some."""
     values, seen = side.observed, side.seen
     n_values, n_states = seen.sum(axis=0), (seen > 0).sum(axis=0)
@@ -133,8 +136,7 @@ def _discriminants(
     coordinates[own] += (coordinates[own] - length) / (sizes[state] - 1)
     # A new cell's coordinates towards the centres sum to zero, so these must too.
     coordinates[:, :-1] -= coordinates[:, :-1].mean(axis=1, keepdims=True)
-    members = state == np.arange(n_states)[:, None]
-    means = members @ coordinates / members.sum(axis=1, keepdims=True)
+    means = means_by(state, coordinates)
     residuals = coordinates - means[state]
     unit = np.sqrt(residuals.var(axis=0) + 1e-6 * means.var(axis=0))
     unit[unit == 0] = np.inf
@@ -149,8 +151,8 @@ def _discriminants(
 def _usual_distances(distance: np.ndarray, state: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(states,) the mean and deviation of a new cell's distance."""
     distance, counts = distance + np.log(sizes / (sizes - 1))[state], np.bincount(state)
-    usual = (np.bincount(state, distance) + _PRIOR_CELLS * distance.mean()) / (counts + _PRIOR_CELLS)
+    usual = moderate(np.bincount(state, distance), counts, distance.mean(), _PRIOR_CELLS)
     squares = np.bincount(state, (distance - usual[state]) ** 2)
     pooled = squares.sum() / (len(state) - len(sizes))
-    variance = (squares + _PRIOR_CELLS * pooled) / (counts - 1 + _PRIOR_CELLS) * (1 + 1 / counts)
+    variance = moderate(squares, counts - 1, pooled, _PRIOR_CELLS) * (1 + 1 / counts)
     return usual, np.maximum(np.sqrt(variance), _LEAST_SPREAD)

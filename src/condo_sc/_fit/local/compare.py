@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma
 
-from .gaps import Gaps, shrink_gaps
-from .sides import TINY, Side, Values
+from ..._stats.trend import TINY, Estimate
+from .describe import Hurdle, StateSums
+from .gaps import shrink_gaps
 from .states import Matched, Modelled
 
 # Noise is judged at the expression that the last estimate implies, since few cells misjudge both at once.
@@ -32,14 +33,14 @@ class Shared(NamedTuple):
         """(genes,) what a zero becomes."""
         return self.moves_zeros * (np.maximum(self.shift, 0) if self.floor else self.shift)
 
-    def average(self, values: Values) -> np.ndarray:
+    def average(self, values: Hurdle) -> np.ndarray:
         """The mean of all values after the map."""
         return values.mapped(self.scale, self.shift, self.floor).average + (1 - values.rate) * self.zero
 
-    def estimate(self, gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expression: np.ndarray) -> Gaps:
+    def estimate(self, gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expression: np.ndarray) -> Estimate:
         if self.shrink:
             return shrink_gaps(gap, noise, cells, expression)
-        return Gaps(np.where(cells > 0, gap, 0), noise / (cells + TINY))
+        return Estimate(np.where(cells > 0, gap, 0), noise / (cells + TINY))
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ class Comparison:
     """The arrays are (states, genes)."""
 
     shared: Shared
-    source: Values
-    target: Values
-    gap: Gaps
+    source: Hurdle
+    target: Hurdle
+    gap: Estimate
     """What to add to the mean after the shared map."""
     scale: np.ndarray
     compared: np.ndarray
@@ -60,7 +61,7 @@ class Comparison:
     """The number of the source's cells behind that."""
 
 
-def compare(source: Side, target: Side, shared: Shared, matched: Matched | None) -> Comparison:
+def compare(source: StateSums, target: StateSums, shared: Shared, matched: Matched | None) -> Comparison:
     own, theirs = source.observed.average, target.observed.average
     n_own, n_theirs, goal = source.seen, target.seen, theirs
     if matched is not None:
@@ -71,11 +72,11 @@ def compare(source: Side, target: Side, shared: Shared, matched: Matched | None)
     raw = goal - shared.average(source.observed)
     share = n_own / (n_own + n_theirs + TINY)
     theirs = np.where(compared, theirs, goal - raw)
-    gap = Gaps(compared * raw / 2, np.zeros_like(raw))
+    gap = Estimate(compared * raw / 2, np.zeros_like(raw))
 
-    def describe() -> tuple[Values, Values]:
+    def describe() -> tuple[Hurdle, Hurdle]:
         # What the estimate leaves of the gap is sampling error, most of it on the side with fewer cells.
-        error, n_cells = compared * (raw - gap.mean), n_own + n_theirs
+        error, n_cells = compared * (raw - gap.value), n_own + n_theirs
         return (
             _describe(source, own, (1 - share) * error / np.maximum(shared.scale, 1), n_cells, shared.signed),
             _describe(target, theirs, -share * error, n_cells, shared.signed),
@@ -86,7 +87,7 @@ def compare(source: Side, target: Side, shared: Shared, matched: Matched | None)
         after = before.mapped(shared.scale, shared.shift, shared.floor)
         noise = (1 - share) * after.variance + share * aim.variance
         parts = raw, noise, share * n_theirs, (after.average + aim.average) / 2
-        gap.mean[paired], gap.variance[paired] = shared.estimate(*(part[paired] for part in parts))
+        gap.value[paired], gap.variance[paired] = shared.estimate(*(part[paired] for part in parts))
     before, aim = describe()
     scale = np.broadcast_to(shared.scale, raw.shape).copy()
     if matched is not None:
@@ -94,23 +95,23 @@ def compare(source: Side, target: Side, shared: Shared, matched: Matched | None)
     if paired.any():
         scale[paired] *= _stretch(source.take(paired), target.take(paired), shared, aim.average[paired])
     cells = n_own if matched is None else n_own * compared
-    return Comparison(shared, before, aim, gap, scale, compared, gap.mean - raw, cells)
+    return Comparison(shared, before, aim, gap, scale, compared, gap.value - raw, cells)
 
 
-def _describe(side: Side, average: np.ndarray, error: np.ndarray, n_cells: np.ndarray, signed: bool) -> Values:
+def _describe(side: StateSums, average: np.ndarray, error: np.ndarray, n_cells: np.ndarray, signed: bool) -> Hurdle:
     if signed:
         return side.smooth(average + error, signed)
     average = np.maximum(average + error, average / 2)
     return side.smooth(average + (average.mean(axis=0) - average) / (n_cells + 1), signed)
 
 
-def _detrend(side: Side, modelled: Modelled) -> Side:
+def _detrend(side: StateSums, modelled: Modelled) -> StateSums:
     """Take out of a side's spread the part that its own range of a continuous confounder explains."""
     whole = side.observed.variance * side.seen / np.maximum(side.seen - 1, 1)
     return side._replace(squares=side.squares * modelled.residual / (whole + TINY))
 
 
-def _stretch(source: Side, target: Side, shared: Shared, expression: np.ndarray) -> np.ndarray:
+def _stretch(source: StateSums, target: StateSums, shared: Shared, expression: np.ndarray) -> np.ndarray:
     """Each state's factor on the shared scale, from the deviations of its non-zero values on the two sides."""
     dofs = [np.maximum(side.detected - 1, 1) for side in (source, target)]
     varies = [side.squares > 1e-12 * side.mean**2 for side in (source, target)]
@@ -127,7 +128,7 @@ def _stretch(source: Side, target: Side, shared: Shared, expression: np.ndarray)
     # the states only depart from each other, and what they have in common is left to the shared scale.
     rate = np.minimum(*(side.detected.sum(axis=0) / (side.seen.sum(axis=0) + TINY) for side in (source, target)))
     ratio -= (1 - rate**2) * (ratio * cells).sum(axis=0) / (cells.sum(axis=0) + TINY)
-    return np.exp(shared.scalable * shared.estimate(ratio, np.ones_like(own), cells, expression).mean)
+    return np.exp(shared.scalable * shared.estimate(ratio, np.ones_like(own), cells, expression).value)
 
 
 class Consensus:
@@ -151,6 +152,6 @@ class Consensus:
         # A source is part of the consensus, so less of its noise shows in its distance from it.
         cells = (others > 0.5) * own * everyone / np.maximum(others, 0.5)
         parts = self._total[rows] / (everyone + TINY) - comparison.remainder, after.variance, cells, after.average
-        mean = comparison.gap.mean.copy()
-        mean[met] += shared.estimate(*(part[met] for part in parts)).mean
-        return replace(comparison, gap=comparison.gap._replace(mean=mean))
+        mean = comparison.gap.value.copy()
+        mean[met] += shared.estimate(*(part[met] for part in parts)).value
+        return replace(comparison, gap=comparison.gap._replace(value=mean))

@@ -5,12 +5,11 @@ plus sampling noise. The effects' variances are learned from all genes, and each
 its own, which gives the prior long tails.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ..._matrix.threads import kernel
-from .sides import TINY, Curve, clear_mean
+from ..._stats.shrink import clear_mean
+from ..._stats.trend import TINY, Estimate, Trend
 
 _TAIL_DOF = 4.0
 # The variances are learned in this many rounds, on about this many genes from all along the range of expression.
@@ -21,20 +20,15 @@ _ENOUGH_CELLS = 10
 _AXES = 2
 
 
-class Gaps(NamedTuple):
-    mean: np.ndarray
-    variance: np.ndarray
-
-
-def shrink_gaps(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expression: np.ndarray) -> Gaps:
+def shrink_gaps(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expression: np.ndarray) -> Estimate:
     """The posterior of (states, genes) gaps.
 
     Each has the sampling variance ``noise / cells``, and says nothing where `cells` is zero.
     """
     unit = np.sqrt(noise) + TINY
     gap, error = np.where(cells > 0, gap, 0) / unit, 1 / np.maximum(cells, 1e-6)
-    curve, weight = Curve(expression), cells / (cells + _ENOUGH_CELLS)
-    trend = curve.trend(gap, weight, error)
+    curve, weight = Trend.by_root(expression), cells / (cells + _ENOUGH_CELLS)
+    trend = curve.between(clear_mean(*map(curve.sums, (gap * weight, weight, error * weight**2))))
     # A few cells that happen to be deep or shallow move all genes at once, so a small state's offset counts less.
     sums = (part.sum(axis=1, keepdims=True) for part in ((gap - trend) * weight, weight, error * weight**2))
     trend += clear_mean(*sums) * np.sqrt(weight)
@@ -45,7 +39,7 @@ def shrink_gaps(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expressio
     gap, precision = np.ascontiguousarray((gap / size).T), np.ascontiguousarray((cells * size**2).T)
     variances = np.r_[0.6, np.full(features.shape[2] - 1, 0.1), 0.2]
     factor = (_TAIL_DOF + (gap**2 * precision / (1 + precision)).mean(axis=1)) / (_TAIL_DOF + 1)
-    found = Gaps(*np.empty((2, *gap.shape)))
+    found = Estimate(*np.empty((2, *gap.shape)))
     some = np.argsort(expression.sum(axis=0))[:: -(-len(gap) // _LEARNING_GENES)]
     sample, factors = (gap[some], precision[some], features[some]), factor[some]
     for _ in range(_ROUNDS):
@@ -54,7 +48,7 @@ def shrink_gaps(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expressio
         variances *= np.maximum(squares - np.sqrt(2 * spread), 0) / (shares + TINY)
     for _ in range(2):  # Once for each gene's factor, and once with it.
         _update(gap, precision, features, variances, factor, found)
-    return Gaps((trend + found.mean.T * size) * unit, found.variance.T * (size * unit) ** 2)
+    return Estimate((trend + found.value.T * size) * unit, found.variance.T * (size * unit) ** 2)
 
 
 def _features(expression: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -74,7 +68,7 @@ def _update(
     features: np.ndarray,
     variances: np.ndarray,
     factor: np.ndarray,
-    out: Gaps,
+    out: Estimate,
 ) -> np.ndarray:
     """Write the (genes, states) posterior, and refresh each gene's `factor`.
 
@@ -114,7 +108,7 @@ def _update(
                 for j in range(n_effects):
                     error += loading[k, i] * covariance[i, j] * loading[k, j]
             gain = own * weight[k]
-            out.mean[g, k] = common + gain * (gap[g, k] - common)
+            out.value[g, k] = common + gain * (gap[g, k] - common)
             out.variance[g, k] = (1 - gain) * (own + (1 - gain) * error)
             square, share = gain * weight[k] * (gap[g, k] - common) ** 2, gain * (1 - weight[k] * error)
             squares, used = squares + square, used + share

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ..._stats.trend import TINY
 from .compare import Comparison
-from .sides import TINY, floored_mean
+from .describe import floored_mean
 
 # The target clearly detects more if its rate is higher by this much and by this share of the source's zeros, and its
 # mean by this many standard errors.
@@ -24,7 +25,7 @@ def solve(comparison: Comparison, expressed: np.ndarray, allowance: float) -> tu
     shared, source, target, scale = comparison.shared, comparison.source, comparison.target, comparison.scale
     before = source.mapped(shared.scale, shared.shift, shared.floor)
     rate, sd, gap = source.rate, scale * source.sd, comparison.gap
-    goal = shared.average(source) + gap.mean
+    goal = shared.average(source) + gap.value
     clear = _detects_more(comparison, goal) & (target.rate > expressed)
     highest = np.maximum(np.maximum(target.mean + _HIGHEST * target.sd, before.mean), source.mean)
     lift, moving = np.zeros_like(goal), np.zeros(goal.shape, bool)

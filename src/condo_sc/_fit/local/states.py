@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._design.design import Design
-from ..._matrix.moments import Moments
 from ..._matrix.threads import run, spans
 from ..._models.conditional import observe
+from ..._stats.trend import TINY
 from ..study import Study
-from .sides import TINY, Side
+from .describe import StateSums
 
 MAX_STATES = 100
 """Of one source. Cells of its smaller states still inform the shared map."""
@@ -64,14 +64,13 @@ def name_state(design: Design, states: States, state: int) -> str:
     return ", ".join(parts) or "all"
 
 
-def gather(study: Study, states: States, batch: int, wanted: np.ndarray, measured: np.ndarray) -> Side:
+def gather(study: Study, states: States, batch: int, wanted: np.ndarray, measured: np.ndarray) -> StateSums:
     """What a batch shows in some ascending states. It has seen nothing of the genes that are not `measured`."""
     summary, state = study.summaries[batch], states.of_stratum[study.design.sizes[batch] > 0]
-    table = Moments.empty(len(wanted) + 1, len(measured))
-    table.absorb(summary.moments, np.where(np.isin(state, wanted), np.searchsorted(wanted, state), len(wanted)))
-    table = table[: len(wanted)]
+    row = np.where(np.isin(state, wanted), np.searchsorted(wanted, state), len(wanted))
+    table = summary.moments.merged(row, len(wanted) + 1)[: len(wanted)]
     seen = (states.sizes[batch, wanted, None] - table.missing) * measured
-    return Side(seen, table.nonzero.astype(float), table.mean, table.m2)
+    return StateSums(seen, table.nonzero.astype(float), table.mean, table.m2)
 
 
 class Modelled(NamedTuple):

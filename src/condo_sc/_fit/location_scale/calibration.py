@@ -7,10 +7,10 @@ the paper's model holds, or where there is one stratum and the sides detect gene
 
 import numpy as np
 
+from ..._stats.shrink import OUTLIER, pooled_share
 from .compare import Comparison
 from .gap import Detection
 from .scale import Scale, least_divergent
-from .shrinkage import OUTLIER, pooled_share
 
 # The prior variance of the share that is noise.
 _SHARE_VARIANCE = 0.1
@@ -20,7 +20,7 @@ _ROUNDS = 3
 
 
 def calibrate(spreads: Scale, comparison: Comparison, detection: Detection) -> Scale:
-    """Fit ``log scale = log spreads - share * doubtful + error`` to the means of all genes."""
+    """Fit ``log scale = log spreads - share * from_noise + error`` to the means of all genes."""
     contrast, t, fitted = comparison.contrast, comparison.target, np.isfinite(spreads.log_variance)
     if not (pooled := pooled_share(fitted.sum())):
         return spreads
@@ -42,8 +42,8 @@ def calibrate(spreads: Scale, comparison: Comparison, detection: Detection) -> S
     for _ in range(_ROUNDS):
         damping = 1 / (1 + width * information)
         weight = says * damping
-        curvature = (weight * information) @ spreads.doubtful**2 + 1 / _SHARE_VARIANCE
-        slope = (weight * score) @ spreads.doubtful + (share - detection.depth) / _SHARE_VARIANCE
+        curvature = (weight * information) @ spreads.from_noise**2 + 1 / _SHARE_VARIANCE
+        slope = (weight * score) @ spreads.from_noise + (share - detection.depth) / _SHARE_VARIANCE
         share = float(np.clip(share - slope / curvature, 0, 1))
         score, information = evidence(expected := spreads.without_noise(share))
         excess = (weight * damping) @ (np.minimum(score**2, OUTLIER**2 * information / damping) - information)

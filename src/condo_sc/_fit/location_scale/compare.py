@@ -12,7 +12,7 @@ from ..._models.conditional import Conditional
 from . import sums
 
 
-class Side(NamedTuple):
+class Weighted(NamedTuple):
     """One side under the shared weights; each field has a value for every gene."""
 
     mean: np.ndarray
@@ -53,8 +53,8 @@ class Contrast(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    source: Side
-    target: Side
+    source: Weighted
+    target: Weighted
     contrast: Contrast
     covariance: np.ndarray
     """Of the two sides' means over strata."""
@@ -64,10 +64,10 @@ class Comparison(NamedTuple):
     @classmethod
     def view(cls, table: np.ndarray) -> "Comparison":
         """Name the rows of a (N_FIELDS, genes) array."""
-        return cls(Side(*table[:_N]), Side(*table[_N : 2 * _N]), Contrast(*table[2 * _N : -2]), *table[-2:])
+        return cls(Weighted(*table[:_N]), Weighted(*table[_N : 2 * _N]), Contrast(*table[2 * _N : -2]), *table[-2:])
 
 
-_N = len(Side._fields)
+_N = len(Weighted._fields)
 N_FIELDS = 2 * _N + len(Contrast._fields) + 2
 
 

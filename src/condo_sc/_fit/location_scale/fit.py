@@ -8,6 +8,7 @@ from ..._maps.scale_shift import ScaleShift
 from ..._matrix.threads import run, serial_blas, spans
 from ..._models.base import Model
 from ..._models.conditional import Conditional, observe
+from ..._stats.shrink import pooled_share
 from ..._utils.messages import inform, listing, option, warn
 from ..study import Study
 from .compare import N_FIELDS, Comparison, Settings, settle
@@ -15,7 +16,6 @@ from .gap import detection_gap
 from .parameters import Bounds, solve
 from .pooling import Linker
 from .presence import anchors, measured_genes
-from .shrinkage import pooled_share
 
 _ENTRIES_PER_BATCH, _ENTRIES = 2**15, 2**20
 _FEWEST_GENES, _MOST_GENES = 50, 2500

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._models.conditional import PRIOR_DOF
+from ..._stats.shrink import OUTLIER, pooled_share, shrink
+from ..._stats.trend import Estimate, Trend
 from .compare import Comparison, Settings
-from .shrinkage import OUTLIER, Estimate, Trend, pooled_share, shrink
 from .sums import DENSE_POWER
 
 # Cells vary in depth, so even two halves of one batch differ in detection by this share more than chance.
@@ -56,7 +57,7 @@ def estimate_gap(
     scale: np.ndarray,
     detection: Detection,
 ) -> Gap:
-    """The sides are taken to be equally noisy but for `scale`, since in counts a high mean brings a high variance."""
+    """The sides are taken to be equally noisy but for `scale`, since a count's variance grows with its mean."""
     s, t = comparison.source, comparison.target
     ratio = scale**2
     within = (s.within * t.mean_noise + t.within / ratio * s.mean_noise) / (s.mean_noise + t.mean_noise)
@@ -85,7 +86,7 @@ def estimate_gap(
 
 
 def _moderated(within: np.ndarray, comparison: Comparison, trend: Trend) -> np.ndarray:
-    """In a study of a few samples a gene's variance is a guess, so it leans on that of genes of like expression."""
+    """With few samples a gene's variance is a guess, so it is pulled towards that of genes of like expression."""
     s, t = comparison.source, comparison.target
     share = PRIOR_DOF / (s.dof + t.dof + PRIOR_DOF) * np.minimum(s.rate, t.rate) ** DENSE_POWER
     usual = trend.mean(within, np.ones(len(within))).value

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._stats.shrink import OUTLIER
+from ..._stats.trend import Trend
 from .calibration import calibrate
-from .compare import Comparison, Settings, Side
+from .compare import Comparison, Settings, Weighted
 from .gap import Detection, Gap, estimate_gap, level
 from .scale import Scale, spread_scale
-from .shrinkage import OUTLIER, Trend
 
 # To make up for undetected values the others are raised: freely by this factor, and beyond it as far as serves the mean
 # of this many cells.
@@ -40,7 +41,7 @@ class Bounds(NamedTuple):
 def solve(comparison: Comparison, settings: Settings, bounds: Bounds, inflation: float, scaled: bool) -> Parameters:
     """The map of genes that have values on both sides. `inflation` multiplies every sampling variance."""
     s, t = comparison.source, comparison.target
-    trend = Trend(level(comparison)) if settings.shrink else None
+    trend = Trend.by_rank(level(comparison)) if settings.shrink else None
     detection = Detection.of(comparison, inflation)
     fitted = spread_scale(comparison, settings, inflation, trend, detection) if scaled else Scale.one(len(s.mean))
     gap = estimate_gap(comparison, settings, inflation, trend, fitted.without_noise(detection.depth), detection)
@@ -74,7 +75,7 @@ def solve(comparison: Comparison, settings: Settings, bounds: Bounds, inflation:
     return Parameters(scale, shift, scale_se, np.sqrt(pivot_variance + (pivot * np.nan_to_num(scale_se)) ** 2))
 
 
-def _heights(s: Side, t: Side, gap: Gap) -> tuple[np.ndarray, np.ndarray]:
+def _heights(s: Weighted, t: Weighted, gap: Gap) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the source's non-zero values, and what it must become for them to close the gap alone."""
     height = np.where(s.rate > 0, s.height, t.height)
     height = np.maximum(height + gap.start - s.mean, height / 2)
@@ -87,7 +88,7 @@ def _heights(s: Side, t: Side, gap: Gap) -> tuple[np.ndarray, np.ndarray]:
     return height, new_height - raised * missed / (missed + _COMPENSATED_CELLS * s.rate)
 
 
-def _share_lifted(s: Side, t: Side, detection: Detection) -> np.ndarray:
+def _share_lifted(s: Weighted, t: Weighted, detection: Detection) -> np.ndarray:
     """How much of an upward shift the zeros take.
 
     Any lift puts them above all of the reference's zeros, which a rank test calls a difference. So they take it only

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ..._stats.shrink import pooled_share
+from ..._stats.trend import Trend
 from ..._summary.summary import Summary
-from .shrinkage import Trend, pooled_share
 
 # A gene was not measured if chance would leave it without a single detection less often than this.
 _CHANCE = 0.01
@@ -21,7 +22,7 @@ def measured_genes(summaries: list[Summary], together: bool) -> np.ndarray:
         return measured
     seen = np.array([one.sizes.sum() - one.moments.missing.sum(axis=0) for one in summaries])
     rates = detected / np.maximum(seen, 1)
-    trend, anywhere = Trend(rates.max(axis=0)), measured.any(axis=0)
+    trend, anywhere = Trend.by_rank(rates.max(axis=0)), measured.any(axis=0)
     for rate, n_cells, has in zip(rates, seen, measured, strict=True):
         if pooled_share(has.sum()):
             usual = trend.mean(rate, has.astype(float)).value

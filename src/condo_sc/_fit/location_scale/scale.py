@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .compare import Comparison, Settings, Side
+from ..._stats.shrink import OUTLIER, pooled_share, shrink
+from ..._stats.trend import Estimate, Trend
+from .compare import Comparison, Settings, Weighted
 from .gap import Detection
-from .shrinkage import OUTLIER, Estimate, Trend, pooled_share, shrink
 from .sums import DENSE_POWER
 
 # A variance this far below the squared mean is rounding error.
@@ -23,7 +24,7 @@ class Scale(NamedTuple):
     value: np.ndarray
     log_variance: np.ndarray
     """NaN where no scale was fitted, and the value is one."""
-    doubtful: np.ndarray
+    from_noise: np.ndarray
     """The part of its logarithm that a difference in noise could explain, which is all of it but a change of units."""
 
     @classmethod
@@ -31,7 +32,7 @@ class Scale(NamedTuple):
         return cls(np.ones(n_genes), np.full(n_genes, np.nan), np.zeros(n_genes))
 
     def without_noise(self, share: float) -> np.ndarray:
-        return self.value * np.exp(-share * self.doubtful)
+        return self.value * np.exp(-share * self.from_noise)
 
 
 def least_divergent(p: np.ndarray, q: np.ndarray, w: np.ndarray | float) -> np.ndarray:
@@ -91,7 +92,7 @@ def _closed_form(comparison: Comparison, settings: Settings) -> Estimate:
     return Estimate(np.where(varies, np.log(scale * unit) + bias, 0), np.where(varies, variance, np.inf))
 
 
-def _spread_ratio(s: Side, t: Side, settings: Settings) -> Estimate:
+def _spread_ratio(s: Weighted, t: Weighted, settings: Settings) -> Estimate:
     """The same for the non-zero values, taken as one stratum, since most strata have few of them."""
     varies = (s.spread > 0) & (t.spread > 0)
     few_s, few_t = (1 / np.maximum(side.detected - 1, 0.01) for side in (s, t))
@@ -101,7 +102,7 @@ def _spread_ratio(s: Side, t: Side, settings: Settings) -> Estimate:
     return Estimate(value * varies, np.where(varies, variance, np.inf))
 
 
-def _variance_noise(side: Side, few: np.ndarray, settings: Settings) -> np.ndarray:
+def _variance_noise(side: Weighted, few: np.ndarray, settings: Settings) -> np.ndarray:
     """Sampling variance of the logarithm of a variance that has ``1 / few`` degrees of freedom."""
     # Positive values are skewed. To first order, a log-normal's excess kurtosis is 16 times its squared variation.
     excess = 0 if settings.signed else 16 * np.minimum(side.spread / (side.height**2 + 1e-300), 1)
@@ -127,7 +128,7 @@ def _plausibility(raw: Estimate, together: bool) -> tuple[float, np.ndarray]:
     return typical, _ordinary(raw.value - typical, limit) * np.isfinite(raw.variance)
 
 
-def _in_other_units(raw: Estimate, s: Side, t: Side, detection: Detection) -> np.ndarray:
+def _in_other_units(raw: Estimate, s: Weighted, t: Weighted, detection: Detection) -> np.ndarray:
     """From 0 to 1, whether a scale far from one is a change of units: the mean has it too, and detection is alike."""
     means = np.log((np.abs(t.height) + 1e-150) / (np.abs(s.height) + 1e-150))
     alike = np.maximum(1 - detection.differs, np.minimum(s.rate, t.rate) ** DENSE_POWER) * np.isfinite(raw.variance)

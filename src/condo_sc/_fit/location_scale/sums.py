@@ -13,7 +13,7 @@ NEIGHBOURHOOD = 20.0
 """Strata differ in their batch effect by about the sampling error of this many cells."""
 # A gene counts as free of zeros by this power of its detection rate: 0.66 at 90%, and 0.06 at 50%.
 DENSE_POWER = 4
-# A stratum's expression leans on the gene's overall one with the strength of this many detections.
+# A stratum's expression is pulled towards the gene's overall one with the strength of this many detections.
 _FEW_DETECTIONS = 8
 
 

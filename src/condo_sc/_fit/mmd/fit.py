@@ -162,7 +162,7 @@ def _combine(start: ScaleShift, table: np.ndarray, design: Design, options: Opti
     if options.shrink:
         # A gene leaves the pooled KL solution as far as it, or the typical gene, stands out from the noise.
         n_genes = refined.sum(axis=1, keepdims=True)
-        signal = (found.surprise + found.surprise.sum(axis=1, keepdims=True) / np.maximum(n_genes, 1)) / 2
+        signal = (found.chi_square + found.chi_square.sum(axis=1, keepdims=True) / np.maximum(n_genes, 1)) / 2
         kept = np.where(n_genes > 3, signal / (signal + 1), 1.0)
     if found.stuck.any():
         names = listing(np.array(design.batches[1:])[found.stuck.any(axis=1)])

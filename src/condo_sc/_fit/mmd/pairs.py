@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._design.design import Design
 from ..._models import Family
-from ..._models.samplers import Sample, leading_components
+from ..._models.samplers import Donors, leading_components
 from ..._utils.messages import listing, option
 from ..linking import link
 
@@ -44,12 +44,12 @@ class Link(NamedTuple):
 def choose_cells(design: Design, seed: int) -> np.ndarray:
     """The cells to read, ascending. A large batch gives cells of each stratum in proportion to its weight."""
     rng, chosen = np.random.default_rng(seed), []
-    luck, start = rng.random(len(design.cell_batch)), rng.random(len(design.strata))
+    order, start = rng.random(len(design.cell_batch)), rng.random(len(design.strata))
     quota = int(np.clip(_CELLS // len(design.batches), *_CELLS_PER_BATCH))
     fitted = design.cell_stratum >= 0
     for batch in range(len(design.batches)):
         cells = np.flatnonzero(fitted & (design.cell_batch == batch))
-        cells = cells[np.lexsort((luck[cells], design.cell_stratum[cells]))]
+        cells = cells[np.lexsort((order[cells], design.cell_stratum[cells]))]
         stratum = design.cell_stratum[cells]
         weight = design.weights(batch, design.others(batch))
         # The even share keeps the rare strata through which other batches may be linked.
@@ -66,7 +66,7 @@ def plan_links(
     members = [np.flatnonzero(design.cell_batch[cells] == batch) for batch in range(len(design.batches))]
     smooth = design.strata.position.size and design.strata.gram is None
     samples = [
-        Sample(design.cell_stratum[cells[own]], leading_components(read(batch)) if smooth else np.empty((len(own), 0)))
+        Donors(design.cell_stratum[cells[own]], leading_components(read(batch)) if smooth else np.empty((len(own), 0)))
         for batch, own in enumerate(members)
     ]
     samplers = family.build(design.strata, samples, seed)
@@ -77,10 +77,10 @@ def plan_links(
         if np.count_nonzero(prior) > _ANCHORS:
             prior = np.bincount(_draw(prior, _ANCHORS, rng), minlength=len(prior)).astype(float)
         at = np.flatnonzero(prior)
-        trust = np.where(design.support[:, at], design.cover[:, at] + 1e-9, 0)
+        cover = np.where(design.support[:, at], design.cover[:, at] + 1e-9, 0)
         theirs = np.concatenate([members[other] for other in reference])
         source = _normalised(samplers[batch](at))
-        target = _normalised(np.hstack([_normalised(samplers[k](at)) * trust[k, :, None] for k in reference]))
+        target = _normalised(np.hstack([_normalised(samplers[k](at)) * cover[k, :, None] for k in reference]))
         if not (shared := source.any(axis=1) & target.any(axis=1)).any():
             raise ValueError(
                 f"MMD compares cells that agree in all of {listing(design.confounders)}, and batch "

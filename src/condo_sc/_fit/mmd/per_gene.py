@@ -25,7 +25,7 @@ class Refinement(NamedTuple):
     stretch: np.ndarray
     move: np.ndarray
     pivot: np.ndarray
-    surprise: np.ndarray
+    chi_square: np.ndarray
     """The squared length of the change, over what sampling noise would give."""
     stuck: np.ndarray
     """One where the solver did not converge."""
@@ -52,7 +52,7 @@ def refine(values: np.ndarray, genes: np.ndarray, link: Link, out: Refinement) -
         noise = max(link.noise / np.sqrt(share), 1 / n_across)
         stretch, move, length, converged = _descend(across[:n_across], within[:n_within], noise)
         out.stretch[gene], out.move[gene], out.pivot[gene] = stretch, move, pivot
-        out.surprise[gene], out.stuck[gene] = length**2 / noise, not converged
+        out.chi_square[gene], out.stuck[gene] = length**2 / noise, not converged
 
 
 @kernel

@@ -20,8 +20,8 @@ from ..._matrix.mapped import mapped
 from ..._matrix.moments import BYTES_PER_ENTRY, Moments
 from ..._matrix.operation import Assignment
 from ..._matrix.threads import run, serial_blas, spans
-from ..._models.gp import LENGTH_SCALES, _radial
-from ..._models.smoother import Smoother
+from ..._stats.kernels import LENGTH_SCALES, radial_features
+from ..._stats.smoother import Smoother
 from ..._utils.memory import require_memory
 from ..._utils.messages import inform, listing, option
 from ..engine import Fitted, Request, estimate
@@ -83,10 +83,8 @@ def _estimate(terms: Terms, moments: Moments, keep_zeros: bool, n_jobs: int | No
 
     def work(genes: slice) -> None:
         own = moments[:, genes]
-        seen = own.nonzero if keep_zeros else terms.sizes[:, None] - own.missing
-        rate = own.nonzero / np.maximum(seen, 1)
-        within = (own.m2 + own.nonzero * own.mean**2 * (1 - rate)).sum(axis=0)
-        predicted = _fit_incomplete(smoother, terms, rate * own.mean, seen, within)[n_groups:]
+        seen, means, squares = (own.nonzero, own.mean, own.m2) if keep_zeros else own.with_zeros(terms.sizes)
+        predicted = _fit_incomplete(smoother, terms, means, seen, squares.sum(axis=0))[n_groups:]
         table[:, genes] = _centre(terms, predicted - predicted[0], seen)
 
     with serial_blas():
@@ -101,7 +99,11 @@ def _curves(blank: Nuisance) -> Iterator[np.ndarray]:
     position = blank.knots / np.where(spread > 0, spread, np.inf)
     for used in (np.ones(n_curves), *np.eye(n_curves))[: n_curves + (n_curves > 1)]:
         for scale in LENGTH_SCALES:
-            parts = (use * _radial(own[:, None] / scale) for use, by in zip(used, position, strict=True) for own in by)
+            parts = (
+                use * radial_features(own[:, None] / scale)
+                for use, by in zip(used, position, strict=True)
+                for own in by
+            )
             features = block_diag(*parts)
             yield features[:, features.any(axis=0)]
 

@@ -9,6 +9,7 @@ from ..._design.design import Design
 from ..._design.strata import combine
 from ..._maps.nuisance import Nuisance
 from ..._matrix.operation import Assignment
+from ..._stats.regress import basis_of, indicators
 from ..._utils.messages import listing, option, warn
 
 N_KNOTS = 24
@@ -87,7 +88,7 @@ def lay_out_terms(design: Design, batch_key: str, cells: Assignment) -> Terms:
     groups = np.full(len(design.cell_batch), -1)
     groups[fitted] = group
 
-    effects = {name: _indicators(codes[first]) for name, (_, codes) in factors.items()}
+    effects = {name: indicators(codes[first]) for name, (_, codes) in factors.items()}
     effects |= {name: (np.bincount(group, columns[name][fitted]) / sizes)[:, None] for name in numbers}
     biology = _protect(design, batch[first], stratum[first], sizes, effects, numbers)
     return Terms(blank, groups, sizes.astype(float), basis, biology)
@@ -108,7 +109,7 @@ def _protect(
     numbers: list[str],
 ) -> np.ndarray:
     """The columns of batch and biology: their products if the nuisances can be told from those, or else their sum."""
-    batches, biology = _indicators(batch), design.strata.effects(design.additive)[stratum]
+    batches, biology = indicators(batch), design.strata.effects(design.additive)[stratum]
     n_knots = int(np.clip(sizes.sum() // 20, 2, _CONFOUNDER_KNOTS))
     for axis in design.strata.position[stratum].T:
         knots = np.unique(np.quantile(axis, np.linspace(0, 1, n_knots)))
@@ -139,21 +140,11 @@ def _protect(
 def _explained(columns: np.ndarray, batches: np.ndarray, protected: np.ndarray, sizes: np.ndarray) -> float:
     """The largest share of any contrast of `columns` within batches that `protected` explains beyond chance."""
     root = np.sqrt(sizes)[:, None]
-    coarse, fine = _span(root * batches), _span(root * protected)
+    coarse, fine = basis_of(root * batches), basis_of(root * protected)
     columns = root * (columns - columns[0])
-    contrasts = _span(columns - coarse @ (coarse.T @ columns), np.linalg.norm(columns))
+    contrasts = basis_of(columns - coarse @ (coarse.T @ columns), np.linalg.norm(columns))
     if not contrasts.size:
         return 0.0
     if (dof := sizes.sum() - fine.shape[1]) < 1:
         return 1.0
     return 1 - (1 - np.linalg.norm(fine.T @ contrasts, 2) ** 2) * (sizes.sum() - coarse.shape[1]) / dof
-
-
-def _span(columns: np.ndarray, size: float = 1.0) -> np.ndarray:
-    """An orthonormal basis."""
-    left, values, _ = np.linalg.svd(columns, full_matrices=False)
-    return left[:, values > 1e-8 * size]
-
-
-def _indicators(codes: np.ndarray) -> np.ndarray:
-    return (codes[:, None] == np.arange(codes.max() + 1)).astype(float)

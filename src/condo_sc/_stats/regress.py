@@ -1,4 +1,4 @@
-"""A weighted linear model for every gene, each with its own missing values."""
+"""Least squares: small pieces of it, and a weighted linear model for every gene with its own missing values."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,31 @@ _ENTRIES_PER_STEP = 2**21
 _TOLERANCE = 1e-7
 
 
-class Model(NamedTuple):
+def indicators(codes: np.ndarray) -> np.ndarray:
+    """(rows, codes that occur) a column of zeros and ones for each."""
+    return (codes[:, None] == np.unique(codes)).astype(float)
+
+
+def basis_of(columns: np.ndarray, size: float = 1.0) -> np.ndarray:
+    """Orthonormal columns that span the same space. Directions that are negligible beside `size` are left out."""
+    left, values, _ = np.linalg.svd(columns, full_matrices=False)
+    return left[:, values > 1e-8 * size]
+
+
+def means_by(groups: np.ndarray, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """(groups, columns) the mean of the rows of each group from 0 up."""
+    weights = np.ones(len(groups)) if weights is None else weights
+    return csr_array((weights / np.bincount(groups, weights)[groups], (groups, np.arange(len(groups))))) @ values
+
+
+def slopes_within(groups: np.ndarray, predictors: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(predictors, columns) of a ridge regression, with a penalty of one, in which each group has its own intercept."""
+    centred = predictors - means_by(groups, predictors, weights)[groups]
+    weighted = centred.T * weights
+    return np.linalg.solve(weighted @ centred + np.eye(len(weighted)), weighted @ values)
+
+
+class LinearModel(NamedTuple):
     """``~ blocks + covariates + group``, for some rows."""
 
     blocks: np.ndarray
@@ -38,14 +62,14 @@ class Fit(NamedTuple):
     """(rows, genes)."""
 
 
-def fit(values: np.ndarray, weights: np.ndarray, model: Model) -> Fit:
+def fit_linear(values: np.ndarray, weights: np.ndarray, model: LinearModel) -> Fit:
     """Both arrays are (rows, genes), and a value that is missing has a weight of zero."""
     step = max(_ENTRIES_PER_STEP // (len(values) * (model.covariates.shape[1] + 1)), 1)
     parts = [_fit_some(values[:, genes], weights[:, genes], model) for genes in spans(values.shape[1], step)]
     return Fit(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
 
-def _fit_some(values: np.ndarray, weights: np.ndarray, model: Model) -> Fit:
+def _fit_some(values: np.ndarray, weights: np.ndarray, model: LinearModel) -> Fit:
     """Gram-Schmidt for all genes at once. The group comes last, so that what is left of it gives its coefficient."""
     if (weights == weights[:, :1]).all():
         weights = weights[:, :1]
