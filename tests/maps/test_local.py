@@ -12,7 +12,7 @@ from studies import CONTAINERS, dense, rmse
 
 import condo_sc as cs
 from condo_sc._cli import main
-from condo_sc._matrix.recognise import Classifier
+from condo_sc._maps.recognise import Classifier
 
 
 @pytest.fixture(scope="module")

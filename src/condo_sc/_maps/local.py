@@ -10,9 +10,10 @@ import numpy as np
 from .._matrix.blend import Source, Tables, blend
 from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form
-from .._matrix.recognise import Axes, Classifier, Landmarks
+from .._matrix.project import Directions
 from .._utils.messages import warn
 from .base import Map, Status
+from .recognise import Classifier, Landmarks
 from .scale_shift import ScaleShift
 
 BY_STATE_AND_GENE = ("scale", "shift", "lift", "centre", "discriminant")
@@ -134,10 +135,10 @@ class Local(Map):
             counted = self.counts_all | (self.shared.status[source] != Status.SKIPPED)
             change = np.stack([self.scale[states], self.shift[states]], axis=-1)
             tables = Tables.of(self.shared._table[source], change, float(self.ceiling), self.lift[states], counted)
-            sources.append((self._classifier(source, states) if len(change) else None, tables))
+            sources.append((self._classifier(source, states).weigh if len(change) else None, tables))
         return sources
 
     def _classifier(self, source: int, states: slice) -> Classifier:
         landmarks = Landmarks.of(self.centre[states], self.sharpness[source], self.load[source])
-        axes = Axes.of(self.discriminant[states], landmarks.centre.mean(axis=0, dtype=float))
+        axes = Directions.of(self.discriminant[states], landmarks.centre.mean(axis=0, dtype=float))
         return Classifier(landmarks, axes, self.offset[states], self.usual[states], self.spread[states])

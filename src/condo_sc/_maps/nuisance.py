@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from .._matrix.memory import InMemory
 from .._matrix.nonzero import rewrite_nonzero
 from .._matrix.operation import Assignment, Form
+from .._stats.sample import members
 from .._utils.messages import listing, warn
 from .base import Map, take_genes
 
@@ -101,8 +102,8 @@ class Nuisance(Map):
         for curve, name in enumerate(self.numbers.tolist()):
             values, knots = cells.technical[name], self.knots[curve]
             place = np.full(len(batch), np.nan)
-            for own, members in pd.Series(batch).groupby(batch).indices.items():
-                place[members] = np.interp(values[members], knots[own], np.arange(n_knots))
+            for own, inside in members(batch).items():
+                place[inside] = np.interp(values[inside], knots[own], np.arange(n_knots))
             known, place = ~np.isnan(values), np.nan_to_num(place)
             below = np.minimum(place.astype(int), n_knots - 2)
             start = first + (curve * len(self.batches) + batch) * n_knots + below

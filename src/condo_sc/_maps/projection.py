@@ -7,10 +7,9 @@ import numpy as np
 
 from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form
-from .._matrix.threads import kernel, run, serial_blas, spans
+from .._matrix.project import multiply
+from .._stats.sample import members
 from .base import Map
-
-_VALUES_PER_TASK = 2**21
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,8 @@ class Projection(Map):
         return np.ones(len(cells.source), bool)
 
     def is_sound(self, n_sources: int, n_genes: int) -> bool:
-        arrays, n, width = (
-            (self.centre, self.loadings, self.matrix, self.shift),
-            len(self.columns),
-            self.shift.shape[-1],
-        )
+        arrays = self.centre, self.loadings, self.matrix, self.shift
+        n, width = len(self.columns), self.shift.shape[-1]
         shapes = [(n,), (n, width), (n_sources, width, width), (n_sources, width)]
         known = self.columns.dtype.kind in "iu" and np.isin(self.columns, range(n_genes)).all()
         return bool(known and [a.shape for a in arrays] == shapes and all(np.isfinite(a).all() for a in arrays))
@@ -68,61 +64,17 @@ class Projection(Map):
 
     def project(self, block: InMemory) -> np.ndarray:
         """(cells, components) ``z``, as float64."""
-        values, loadings = block.values, np.ascontiguousarray(self.loadings, np.float64)
-        points, place = np.zeros((block.shape[0], loadings.shape[1])), np.full(block.shape[1], -1)
-        place[self.columns] = np.arange(len(self.columns))
-
-        def work(span: slice) -> None:
-            if block.format == "dense":
-                with np.errstate(invalid="ignore", over="ignore"):
-                    points[span] = values[span].take(self.columns, axis=1) @ loadings
-            else:
-                _add_rows(values.data, values.indices, values.indptr[span.start :], place, loadings, points[span])
-
-        if block.format == "csc":
-            _add_columns(values.data, values.indices, values.indptr, place, loadings, points)
-        else:
-            tasks = spans(len(points), _VALUES_PER_TASK * len(points) // max(values.size, 1))
-            with serial_blas():
-                run(work, tasks, block.n_jobs, "Projecting")
+        points = multiply(block, self.columns, self.loadings)
         if not np.isfinite(points).all():
             raise ValueError(
                 "The matrix holds NaN or infinite values, and one of them would spread over its cell's whole "
                 "embedding. Replace them, or leave those genes out."
             )
-        points -= self.centre @ loadings
+        points -= self.centre @ self.loadings.astype(float)
         return points
 
     def move(self, points: np.ndarray, sources: np.ndarray) -> np.ndarray:
         """Apply each source's affine map to its rows of `points`, in place."""
-        order = np.argsort(sources, kind="stable")
-        edges = np.searchsorted(sources[order], np.arange(len(self.matrix) + 1))
-        for source, rows in enumerate(np.split(order, edges)[1:-1]):
+        for source, rows in members(sources).items():
             points[rows] = points[rows] @ self.matrix[source].T + self.shift[source]
         return points
-
-
-@kernel
-def _add_rows(
-    data: np.ndarray, genes: np.ndarray, starts: np.ndarray, place: np.ndarray, loadings: np.ndarray, out: np.ndarray
-) -> None:
-    for cell in range(len(out)):
-        point = out[cell]
-        for stored in range(starts[cell], starts[cell + 1]):
-            row = place[genes[stored]]
-            if row >= 0:
-                value, loading = data[stored], loadings[row]
-                for axis in range(len(point)):
-                    point[axis] += value * loading[axis]
-
-
-@kernel
-def _add_columns(
-    data: np.ndarray, cells: np.ndarray, starts: np.ndarray, place: np.ndarray, loadings: np.ndarray, out: np.ndarray
-) -> None:
-    for gene in np.flatnonzero(place >= 0):
-        loading = loadings[place[gene]]
-        for stored in range(starts[gene], starts[gene + 1]):
-            value, point = data[stored], out[cells[stored]]
-            for axis in range(len(point)):
-                point[axis] += value * loading[axis]

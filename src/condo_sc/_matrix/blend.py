@@ -1,14 +1,14 @@
 """Writing a blend of several states' maps, which may store values where the input had none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from .memory import InMemory
-from .recognise import Classifier, Rows, as_rows
 from .rewrite import _is_bounded as is_bounded
+from .rows import Rows, as_rows
 from .threads import kernel, run, spans
 
 _VALUES_PER_TASK = 2**22
@@ -41,7 +41,8 @@ class Tables(NamedTuple):
         return cls(shared, change, ceiling, lift, counted, starts, genes.copy(), genes[order])
 
 
-Source = tuple[Classifier | None, Tables]
+Source = tuple[Callable[[Rows, np.ndarray], np.ndarray] | None, Tables]
+"""What gives some cells their (cells, states) weights, if the source has states, and its maps."""
 Group = tuple[np.ndarray, np.ndarray, Tables]
 """Some cells of one source, their (cells, states) weights, and its maps."""
 
@@ -63,11 +64,11 @@ def blend(block: InMemory, sources: np.ndarray, maps: Sequence[Source], move_zer
 
 def _groups(matrix: Rows, cells: np.ndarray, sources: np.ndarray, maps: Sequence[Source]) -> Iterator[Group]:
     for source in np.unique(sources[sources >= 0]):
-        own, (classifier, tables) = cells[sources == source], maps[source]
-        if classifier is None:
+        own, (weigh, tables) = cells[sources == source], maps[source]
+        if weigh is None:
             yield own, np.zeros((len(own), 0)), tables
         else:
-            weights = classifier.weigh(matrix, own)
+            weights = weigh(matrix, own)
             # Cells of one state follow each other, so that its table stays in the cache.
             order = np.argsort(weights.argmax(axis=1), kind="stable")
             yield own[order], weights[order], tables

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._maps.recognise import Landmarks, distances, squared_lengths
 from ..._matrix.memory import InMemory
 from ..._matrix.operation import Assignment, Form, Operation
-from ..._matrix.recognise import Axes, Landmarks, as_rows, distances, squared_lengths
+from ..._matrix.project import Directions
+from ..._matrix.rows import as_rows
 from ..._matrix.threads import run, spans
 from ..._stats.regress import means_by
 from ..._stats.shrink import moderate
@@ -47,7 +49,7 @@ class _Frame(NamedTuple):
     """(genes,)."""
     directions: np.ndarray
     """(states + 1, genes) towards each centre, and last along the mean cell, which stands for depth."""
-    axes: Axes
+    axes: Directions
 
 
 def learn_states(study: Study, states: States, sides: dict[int, StateSums]) -> dict[int, Recognition]:
@@ -98,7 +100,7 @@ def _frame(side: StateSums, columns: np.ndarray, width: int) -> _Frame:
     landmarks = Landmarks.of(widen(centre), widen(np.sqrt(precision)), widen((within * precision) ** 2))
     middle = widen(centre.mean(axis=0))
     directions = np.vstack([landmarks.centre - middle, middle]) * widen(weight)
-    return _Frame(landmarks, middle, widen(weight), directions, Axes.of(directions, middle))
+    return _Frame(landmarks, middle, widen(weight), directions, Directions.of(directions, middle))
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,13 @@
 A NaN counts as the states' mean in a score, and not at all in a distance.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from .threads import kernel
-
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""The data, indices and indptr of a CSR matrix."""
+from .._matrix.project import Directions
+from .._matrix.rows import Rows
+from .._matrix.threads import kernel
 
 # Between these numbers of standard deviations above a state's usual distance, a cell passes to the shared map.
 ALIKE, UNLIKE = 2.0, 3.0
@@ -19,8 +17,6 @@ ALIKE, UNLIKE = 2.0, 3.0
 _FAINT = 0.01
 # No gene counts as more tolerances away than this, or the sum over a cell's zeros would drown the rest in rounding.
 _FARTHEST = 100.0
-# The compiler's vector loop takes this many numbers at a time.
-_LANES = 16
 
 
 class Landmarks(NamedTuple):
@@ -41,75 +37,6 @@ class Landmarks(NamedTuple):
     def of(cls, centre: np.ndarray, sharpness: np.ndarray, load: np.ndarray) -> "Landmarks":
         empty = (np.minimum(np.abs(centre.astype(float) * sharpness), _FARTHEST) ** 4).sum(axis=1)
         return cls(centre, sharpness, load, float(load.sum(dtype=float)), empty)
-
-
-def as_rows(values: Any) -> Rows:
-    """Some cells, dense or sparse, in the form that the kernels read."""
-    if not sp.issparse(values):
-        return _compress(values)
-    values = values.tocsr()
-    return values.data, values.indices, values.indptr
-
-
-@kernel
-def _compress(matrix: np.ndarray) -> Rows:
-    data, indices = np.empty(matrix.size + 1, matrix.dtype), np.empty(matrix.size + 1, np.int32)
-    indptr, n_stored = np.zeros(len(matrix) + 1, np.int32), 0
-    for row in range(len(matrix)):
-        for gene in range(matrix.shape[1]):
-            data[n_stored], indices[n_stored] = matrix[row, gene], gene
-            n_stored += matrix[row, gene] != 0
-        indptr[row + 1] = n_stored
-    return data, indices, indptr
-
-
-class Axes(NamedTuple):
-    """Directions that involve only some of the genes, from an origin."""
-
-    row: np.ndarray
-    """(genes,) where each stands in the next two; -1 if it is not involved."""
-    table: np.ndarray
-    """(involved genes, axes), padded with empty axes."""
-    origin: np.ndarray
-    n_axes: int
-
-    @classmethod
-    def of(cls, directions: np.ndarray, origin: np.ndarray) -> "Axes":
-        """From (axes, genes) `directions`."""
-        involved = directions.any(axis=0)
-        table = np.pad(directions[:, involved].T.astype(float, order="C"), ((0, 0), (0, -len(directions) % _LANES)))
-        row = np.where(involved, involved.cumsum() - 1, -1).astype(np.int32)
-        return cls(row, np.ascontiguousarray(table), origin[involved], len(directions))
-
-    def project(self, matrix: Rows, cells: np.ndarray) -> np.ndarray:
-        """(cells, axes) their coordinates."""
-        return (_project(matrix, cells, self) - self.origin @ self.table)[:, : self.n_axes]
-
-
-@kernel
-def _project(matrix: Rows, cells: np.ndarray, axes: Axes) -> np.ndarray:
-    data, indices, indptr = matrix
-    row, table, origin = axes.row, axes.table, axes.origin
-    result = np.zeros((len(cells), table.shape[1]))
-    x, rows = np.zeros(len(origin) + 4), np.zeros(len(origin) + 4, np.uint32)
-    for place, cell in enumerate(cells):
-        values, genes = data[indptr[cell] : indptr[cell + 1]], indices[indptr[cell] : indptr[cell + 1]]
-        n_involved, out = 0, result[place]
-        for n in range(len(values)):
-            found = row[np.uintp(genes[n])]
-            x[np.uintp(n_involved)], rows[np.uintp(n_involved)] = values[n], found
-            n_involved += found >= 0
-        for n in range(n_involved):
-            if x[n] != x[n]:
-                x[n] = origin[rows[n]]
-        for n in range(n_involved, n_involved + 4):
-            x[n], rows[n] = 0, 0
-        # Four genes at a time, so that the sums go through memory a quarter as often.
-        for n in range(0, n_involved, 4):
-            a, b, c, d, i, j, k, m = x[n], x[n + 1], x[n + 2], x[n + 3], rows[n], rows[n + 1], rows[n + 2], rows[n + 3]
-            for axis in range(len(out)):
-                out[axis] += (a * table[i, axis] + b * table[j, axis]) + (c * table[k, axis] + d * table[m, axis])
-    return result
 
 
 @kernel
@@ -160,7 +87,7 @@ class Classifier(NamedTuple):
     """Linear discriminants between one batch's states, and how far from each its own cells lie."""
 
     landmarks: Landmarks
-    axes: Axes
+    axes: Directions
     offset: np.ndarray
     usual: np.ndarray
     spread: np.ndarray

@@ -1,0 +1,31 @@
+"""Cells as the rows of a CSR matrix, which is how kernels that need whole cells read them."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .threads import kernel
+
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The data, indices and indptr of a CSR matrix."""
+
+
+def as_rows(values: Any) -> Rows:
+    """Some cells, dense or sparse, in the form that the kernels read."""
+    if not sp.issparse(values):
+        return _compress(values)
+    values = values.tocsr()
+    return values.data, values.indices, values.indptr
+
+
+@kernel
+def _compress(matrix: np.ndarray) -> Rows:
+    data, indices = np.empty(matrix.size + 1, matrix.dtype), np.empty(matrix.size + 1, np.int32)
+    indptr, n_stored = np.zeros(len(matrix) + 1, np.int32), 0
+    for row in range(len(matrix)):
+        for gene in range(matrix.shape[1]):
+            data[n_stored], indices[n_stored] = matrix[row, gene], gene
+            n_stored += matrix[row, gene] != 0
+        indptr[row + 1] = n_stored
+    return data, indices, indptr
