@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .._correction.correction import Correction
 from .._design.labels import Labels, as_label, as_list
 from .._design.strata import is_continuous
 from .._design.within import as_text, cross
+from .._maps.base import NAMES
 from .._matrix.operation import Assignment
 from .._utils.messages import listing, option, warn
 from .columns import column, read_batches, warn_of_unassigned
@@ -20,6 +22,8 @@ def assign(adata: AnnData, correction: Correction, batches: Labels | None = None
     technical = read_technical(adata, correction._notes.get("remove", {}))
     if technical:
         technical[correction.batch_key] = as_text(batches)
+    if correction._map.reads_names:
+        technical[NAMES] = pd.util.hash_array(adata.obs_names.to_numpy(object), categorize=False)
     return Assignment(batches.positions(correction.sources), technical)
 
 

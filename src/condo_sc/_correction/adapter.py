@@ -14,7 +14,7 @@ from .._design.labels import Labels
 from .._design.overlap import overlap_table
 from .._fit.engine import Request, estimate, estimate_across
 from .._fit.options import Options
-from .._maps.base import Map
+from .._maps.base import NAMES, Map
 from .._matrix import wrap
 from .._matrix.operation import Assignment
 from .._utils.messages import listing
@@ -182,7 +182,8 @@ class ConDoAdapter(TransformerMixin, BaseEstimator):
 
     def _apply(self, mapping: Map, X: Any, inputs: Features, outputs: Features) -> Any:
         values = inputs.read(X, "X")
-        result = wrap(values, self.n_jobs).transform(mapping, Assignment(np.zeros(values.shape[0], int)))
+        rows = np.arange(values.shape[0], dtype=np.uint64)  # These stand for the names that an array lacks.
+        result = wrap(values, self.n_jobs).transform(mapping, Assignment(np.zeros(len(rows), int), {NAMES: rows}))
         result = outputs.restore(result)
         if not isinstance(X, pd.DataFrame):
             return result

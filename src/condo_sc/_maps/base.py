@@ -8,6 +8,9 @@ import numpy as np
 
 from .._matrix.operation import Assignment, Operation
 
+NAMES = "<names>"
+"""The technical column with a 64-bit hash of each cell's name, for a map that reads them."""
+
 
 class Status(IntEnum):
     """What became of a gene in one source. The numbers are stored, so they never change."""
@@ -60,6 +63,10 @@ class Map(Operation):
     def needed_genes(self) -> np.ndarray:
         """Positions of the genes without which it cannot be applied."""
         return np.empty(0, int)
+
+    @property
+    def reads_names(self) -> bool:
+        return False
 
     def changes(self, cells: Assignment) -> np.ndarray:
         """(cells,) which of them it may change."""

@@ -27,6 +27,10 @@ class Chain(Map):
     def needed_genes(self) -> np.ndarray:
         return reduce(np.union1d, (step.needed_genes for step in self.steps))
 
+    @property
+    def reads_names(self) -> bool:
+        return any(step.reads_names for step in self.steps)
+
     def is_sound(self, n_sources: int, n_genes: int) -> bool:
         steps = zip(self.steps, self.sizes, strict=True)
         return self.sizes.sum() == n_sources and all(step.is_sound(size, n_genes) for step, size in steps)

@@ -1,6 +1,6 @@
 """A factor for each gene's raw counts, rounded so that they stay whole."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ from .._matrix.memory import InMemory
 from .._matrix.nonzero import rewrite_nonzero
 from .._matrix.operation import Assignment, Form
 from .._utils.messages import option
-from .base import Map, Status, take_genes
+from .base import NAMES, Map, Status, take_genes
 
 _DTYPE = np.dtype(np.int32)
+# Cells that detect this many corrected genes hardly ever have the same counts in all of them.
+_DISTINCT_FROM = 16
 
 
 @dataclass(frozen=True)
@@ -19,12 +21,19 @@ class Counts(Map):
     """``scale * x``, rounded up as often as its fraction says, so that low counts keep their mean too.
 
     The arrays are (sources, genes). The rounding is decided by a hash of the cell's own counts and the gene's factor,
-    so it depends on neither the order of cells and genes nor the blocks.
+    so it depends on neither the order of cells and genes nor the blocks. Cells with the same few counts would all
+    round the same way, so the name of a cell that detects few corrected genes is hashed too.
     """
 
     scale: np.ndarray
     status: np.ndarray
+    by_name: bool = False
+    """Whether names are hashed. A map that was saved without this field rounds by the counts alone."""
     GENE_ARRAYS = ("scale", "status")
+
+    @property
+    def reads_names(self) -> bool:
+        return self.by_name
 
     @property
     def fitted_genes(self) -> np.ndarray:
@@ -45,8 +54,8 @@ class Counts(Map):
         return bool(fits and (np.isfinite(self.scale) & (self.scale > 0)).all())
 
     def reindex(self, genes: np.ndarray) -> "Counts":
-        fills = (self.scale, 1.0), (self.status, Status.SKIPPED)
-        return Counts(*(take_genes(values, genes, fill) for values, fill in fills))
+        scale, status = take_genes(self.scale, genes, 1.0), take_genes(self.status, genes, Status.SKIPPED)
+        return replace(self, scale=scale, status=status)
 
     def result(self, given: Form) -> Form:
         return given._replace(dtype=_DTYPE)
@@ -61,9 +70,12 @@ class Counts(Map):
             scaled = values * factors[place]
             if not ((values > 0) & (values == np.floor(values)) & (scaled < np.iinfo(_DTYPE).max)).all():
                 raise not_counts()
-            starts = np.flatnonzero(np.diff(rows, prepend=-1))
-            cell = np.add.reduceat(_mix(keys[place] * values.astype(np.uint64)), starts)
-            chance = _mix(np.repeat(cell, np.diff(starts, append=len(rows))) ^ keys[place]) >> np.uint64(44)
+            key, starts = keys[place], np.flatnonzero(np.diff(rows, prepend=-1))
+            cell = np.add.reduceat(_mix(key * values.astype(np.uint64)), starts)
+            if self.by_name:
+                few = np.add.reduceat(key != 0, starts) < _DISTINCT_FROM
+                cell[few] += cells.technical[NAMES][rows[starts[few]]]
+            chance = _mix(np.repeat(cell, np.diff(starts, append=len(rows))) ^ key) >> np.uint64(44)
             return np.floor(scaled + chance / 2**20)
 
         return rewrite_nonzero(block, rewrite, _DTYPE)

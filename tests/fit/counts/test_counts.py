@@ -51,6 +51,47 @@ def test_rounding_keeps_the_mean_of_low_counts(study):
     assert np.abs(error.mean(axis=0)).max() < 4.5 * 0.5 / source.sum() ** 0.5
 
 
+@pytest.fixture(scope="module")
+def shallow():
+    """Most counts are zero or one, so many cells agree in any few genes."""
+    halves = {"A": 3000, "B": 3000}
+    return counted({"t": halves, "s": halves}, n_genes=40, depth=12)[0]
+
+
+def assert_unbiased(result, before, scale):
+    error = dense(result) - before * scale
+    fraction = (before * scale) % 1
+    assert fraction.any()
+    assert (np.abs(error.sum(axis=0)) <= 4 * np.sqrt((fraction * (1 - fraction)).sum(axis=0))).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*genes are missing from the data")
+@pytest.mark.parametrize("n_genes", [1, 2, 5, 40])
+def test_rounding_keeps_the_mean_however_few_genes_are_corrected_or_present(shallow, n_genes):
+    genes, source = list(shallow.var_names[:n_genes]), shallow[(shallow.obs["batch"] == "s").to_numpy()].copy()
+    for options, given in (({"genes": genes}, source), ({}, source[:, genes].copy())):
+        correction = fitted(shallow, **options, **COUNTS)
+        result = cs.pp.apply(given, correction, out=True)
+        assert_unbiased(result[:, :n_genes], source.X[:, :n_genes], correction.scale["s"].to_numpy()[:n_genes])
+
+
+def test_the_adapter_keeps_the_mean_of_a_narrow_array(shallow):
+    target, source = np.split(shallow.X[:, :3], 2)
+    adapter = cs.ConDoAdapter(**COUNTS).fit(source, target)
+    assert_unbiased(adapter.transform(source), source, adapter.scale_)
+
+
+@pytest.mark.parametrize("within", [None, "type"])
+def test_a_few_genes_round_alike_in_any_order_and_blocks(shallow, tmp_path, within):
+    options = {"genes": list(shallow.var_names[:2]), "within": within, **COUNTS}
+    expected = corrected(shallow, [], **options)
+    fitted(shallow, [], **options).save(tmp_path / "saved.npz")
+    cells = np.random.default_rng(0).permutation(shallow.n_obs)[:900]
+    lazy = ad.AnnData(da.from_array(shallow.X[cells], chunks=(250, 15)), shallow.obs.iloc[cells], shallow.var)
+    result = cs.pp.apply(lazy, cs.Correction.load(tmp_path / "saved.npz"), out=True)
+    np.testing.assert_array_equal(result.compute(), expected[cells])
+
+
 @pytest.mark.parametrize("container", CONTAINERS)
 @pytest.mark.parametrize("dtype", ["f4", "i8", "u2"])
 def test_any_container_gives_the_same_whole_counts(study, container, dtype):
@@ -74,8 +115,8 @@ def test_neither_blocks_nor_order_change_a_count(study, tmp_path):
 
 
 @pytest.mark.parametrize("container", ["dense", "csr_matrix", "csc_matrix"])
-def test_the_command_writes_the_same_counts(study, tmp_path, container):
-    adata = study[0]
+def test_the_command_writes_the_same_counts(shallow, tmp_path, container):
+    adata = shallow
     path = save(ad.AnnData(CONTAINERS[container](adata.X), adata.obs, adata.var), tmp_path / "in.h5ad")
     flags = "--batch-key batch --confounder-keys type --target t --transform-type counts --quiet"
     assert main(["correct", str(path), str(tmp_path / "out.h5ad"), *flags.split()]) == 0

@@ -71,7 +71,7 @@ def fit_counts(study: Study) -> Counts:
     scale, known = map(np.array, zip(*(solutions[batch] for batch in sorted(solutions)), strict=True))
     present = np.array([one.present for one in study.summaries])
     left = np.where(present[0] & present[1:], Status.UNOBSERVED, Status.ABSENT)
-    return Counts(scale, np.where(known, Status.CORRECTED, left).astype(np.int8))
+    return Counts(scale, np.where(known, Status.CORRECTED, left).astype(np.int8), by_name=True)
 
 
 def _shares(study: Study, library: np.ndarray) -> list[_Shares]:
