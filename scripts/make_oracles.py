@@ -32,6 +32,14 @@ logs <- cpm(counts, log = TRUE)
 genes <- cbind(voom = test(voom(counts, design), design), trend = test(logs, design, trend = TRUE))
 genes <- cbind(genes, log_cpm = logs[, 1:2])
 write.csv(signif(genes[seq(1, nrow(genes), 5), ], 8), file.path(commandArgs(TRUE), "counts_results.csv"))
+
+# The first libraries fail: they keep their reads in one gene of seven.
+failed <- sapply(setNames(0:10, paste0("failed_", 0:10)), function(n) {
+  x <- as.matrix(read("counts.csv"))
+  x[(row(x) + col(x)) %% 7 != 0 & col(x) <= n] <- 0
+  calcNormFactors(x)
+})
+write.csv(signif(failed, 8), file.path(commandArgs(TRUE), "tmm_factors.csv"))
 """
 
 

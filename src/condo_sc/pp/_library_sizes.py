@@ -23,10 +23,15 @@ def expressed(counts: np.ndarray, min_count: float = MIN_COUNT, min_samples: int
 
 
 def typical_sample(counts: np.ndarray) -> np.ndarray:
-    """(genes,) the sample whose upper quartile is closest to the mean one, or the deepest if most genes are zero."""
+    """(genes,) the sample whose upper quartile is closest to the mean one, as edgeR chooses it.
+
+    If that quartile is zero in most samples, it is the one with the most reads spread over the most genes.
+    """
     totals = counts.sum(axis=1)
     quartiles = np.quantile(counts[:, counts.any(axis=0)], 0.75, axis=1) / np.where(totals > 0, totals, np.inf)
-    return counts[np.abs(quartiles - quartiles.mean()).argmin() if quartiles.all() else totals.argmax()]
+    if np.median(quartiles) == 0:
+        return counts[np.sqrt(counts).sum(axis=1).argmax()]
+    return counts[np.where(totals > 0, np.abs(quartiles - quartiles.mean()), np.inf).argmin()]
 
 
 def tmm_factors(counts: np.ndarray, reference: np.ndarray) -> np.ndarray:
