@@ -38,6 +38,19 @@ def main(folder):
         lazy = ad.experimental.read_lazy(folder / "in.h5ad")
         cs.pp.correct(lazy, "batch", ["cell_type", "age"], "v2", "v1")
         check(lazy.X.compute())
+        check_table(folder)
+
+
+def check_table(folder):
+    """A table without annotation, as it is read and as the command corrects it, opens lazily once it is written."""
+    adata, table, sheet = cs.datasets.simulate(40, 50, n_types=2, age=True, sparse=False), "table.csv", "sheet.csv"
+    adata.to_df().T.to_csv(folder / table)
+    adata.obs.to_csv(folder / sheet)
+    cs.io.read_table(folder / table, folder / sheet).write_h5ad(folder / "read.h5ad")
+    np.testing.assert_allclose(ad.experimental.read_lazy(folder / "read.h5ad").X.compute(), adata.X, atol=1e-6)
+    command = [COMMAND, "correct", table, "table.h5ad", "--samples", sheet, *DESIGN, "--quiet"]
+    subprocess.run(command, cwd=folder, check=True)
+    assert ad.experimental.read_lazy(folder / "table.h5ad").shape == adata.shape
 
 
 if __name__ == "__main__":

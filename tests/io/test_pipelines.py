@@ -190,6 +190,29 @@ def test_two_families_need_a_choice(read, wanted, other):
     np.testing.assert_array_equal(read(table, SHEET, sample_pattern=other).X.T, VALUES + 1)
 
 
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        ["LFQ intensity *", "Peptides *", "Intensity *", "iBAQ *", "MS/MS count *"],
+        ["Intensity *", "Unique peptides *", "Sequence coverage * [%]"],
+        ["Reporter intensity corrected *", "Reporter intensity *", "Reporter intensity count *"],
+        ["* MaxLFQ Intensity", "* Spectral Count", "* Intensity", "* MaxLFQ Unique Intensity"],
+        ["Abundance: *", "Abundance Ratio: *", "Abundances Count: *"],
+        ["* count", "* TPM", "* length"],
+    ],
+    ids=lambda patterns: patterns[0],
+)
+def test_the_family_that_is_advised_holds_the_amounts(read, patterns):
+    for order in (patterns, patterns[::-1]):
+        with pytest.raises(ValueError, match="Say which") as raised:
+            read(text(GENES, *(samples(pattern.replace("*", "{}")) for pattern in order)), SHEET)
+        assert str(raised.value).endswith(f"sample_pattern={patterns[0]!r}.")
+
+
+def test_the_layout_holds_no_empty_array_for_a_lazy_reader_to_fail_on(read):
+    assert all(np.size(value) for value in read(PLAIN, SHEET).uns["condo_table"].values())
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_samples_are_never_mixed_up(read, seed):
     rng = np.random.default_rng(seed)

@@ -45,7 +45,7 @@ def read(args: Namespace, labels: list[str], used: list[str], correction: Correc
         layout = adata.uns[LAYOUT_KEY]
         if args.samples is None:
             _say(args, f"Samples: {listing(adata.obs_names)}.")
-        if len(layout["annotation"]):
+        if "annotation" in layout:
             _say(args, f"Annotation: {listing(layout['annotation'])}.")
     _take_logs(adata, args, correction)
     return adata
@@ -136,5 +136,5 @@ def _rename_unstorable(adata: AnnData) -> None:
     if renamed:
         warn(f"AnnData files cannot hold the columns {listing(renamed)}, so they became {listing(renamed.values())}.")
         adata.obs, adata.var = (pd.DataFrame(table).rename(columns=renamed) for table in (adata.obs, adata.var))
-        layout = adata.uns[LAYOUT_KEY]
-        layout["annotation"] = [renamed.get(name, name) for name in layout["annotation"]]
+        if "annotation" in (layout := adata.uns.get(LAYOUT_KEY, {})):
+            layout["annotation"] = [renamed.get(name, name) for name in layout["annotation"]]

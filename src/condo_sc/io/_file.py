@@ -1,37 +1,21 @@
 """The lines of a text file or a worksheet, and which of them hold the table."""
 
-import csv
 import gzip
 import re
-import zipfile
 import zlib
-from dataclasses import dataclass
-from io import StringIO
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from .._utils.messages import listing, option, warn
+from ._format import Format
+from ._workbook import worksheet_lines
 
 _GEO_MARKER = re.compile(r'"?!\w+_table_(begin|end)\b')
-_GCT_VERSION = re.compile(r"#1\.[23]\s*$")
-
-
-@dataclass(frozen=True)
-class Format:
-    """What the user said about a file. `prefix` begins the names of the options that say it."""
-
-    sep: str | None
-    decimal: str | None
-    skip_rows: int
-    encoding: str
-    worksheet: str | None
-    prefix: str = ""
-
-    def option(self, name: str, value: str | int) -> str:
-        return option(self.prefix + name, value)
+_GEO_START = re.compile(r'"?(!Series_|\^(DATABASE|DATASET|SERIES) =)')
+_GCT_VERSION = re.compile(r'"?#1\.[23][\s",;]*$')
+# Where its header has this field, a gzip file is a row of blocks that are each whole, and the last is an empty one.
+_BGZIP_FIELD = b"\x06\x00BC\x02\x00"
+_BGZIP_END = _BGZIP_FIELD + b"\x1b\x00\x03" + bytes(9)
 
 
 def is_workbook(path: Path) -> bool:
@@ -42,18 +26,40 @@ def read_lines(path: Path, form: Format) -> list[str]:
     """The file's lines. Those that are known to be no part of the table are emptied, so that all keep their number."""
     if not isinstance(form.skip_rows, Integral) or form.skip_rows < 0:
         raise ValueError(f"{form.prefix}skip_rows is a number of lines, 0 or more, not {form.skip_rows!r}.")
-    lines = _worksheet(path, form) if is_workbook(path) else _text(path, form)
+    lines = worksheet_lines(path, form) if is_workbook(path) else _text(path, form)
+    _check_whole(path, lines)
     kept = range(form.skip_rows, len(lines))
     markers = [i for i in kept if _GEO_MARKER.match(lines[i])]
     if len(markers) > 2:
         raise ValueError(f"{str(path)!r} holds several of GEO's tables. Use the series matrix or the data set (GDS).")
     for i in markers:
         kept = range(i + 1, kept.stop) if "_begin" in lines[i] else range(kept.start, i)
-    if len(lines) > 2 and _GCT_VERSION.match(lines[0]):
-        # The second line counts genes, samples, columns about genes and rows about samples.
-        about_samples = int([*re.findall(r"\d+", lines[1]), *"0000"][3])
-        lines = ["\n" if i < 3 + about_samples and i != 2 else line for i, line in enumerate(lines)]
+    if sizes := _gct_sizes(lines):
+        lines = ["\n" if i < 3 + sizes[1] and i != 2 else line for i, line in enumerate(lines)]
     return [_double_quotes(line) if i in kept else "\n" for i, line in enumerate(lines)]
+
+
+def _gct_sizes(lines: list[str]) -> tuple[int, int] | None:
+    """How many rows of genes and how many rows about samples a GCT file declares."""
+    if len(lines) < 2 or not _GCT_VERSION.match(lines[0]):
+        return None
+    # The second line counts genes, samples, columns about genes and rows about samples.
+    counts = [*map(int, re.findall(r"\d+", lines[1])), 0, 0, 0, 0]
+    return counts[0], counts[3]
+
+
+def _check_whole(path: Path, lines: list[str]) -> None:
+    """Refuse a file that stops before the end that it declares."""
+    name, filled = repr(str(path)), [line for line in lines if line.strip(' \t\n,;"')]
+    markers = [match[1] for line in filled if (match := _GEO_MARKER.match(line))]
+    only_preamble = filled and _GEO_START.match(filled[0]) and filled[-1].lstrip('"')[0] in "!^#" and not markers
+    if only_preamble or markers[-1:] == ["begin"]:
+        raise ValueError(f"{name} is cut short: it lacks the line with which GEO ends a table. Download it again.")
+    if (sizes := _gct_sizes(lines)) and (found := max(len(filled) - 3 - sizes[1], 0)) < sizes[0]:
+        raise ValueError(
+            f"{name} is cut short: its second line declares {sizes[0]:,} rows of genes, and it has {found:,}. Copy it "
+            "again or, if rows were removed on purpose, correct that line."
+        )
 
 
 def _double_quotes(line: str) -> str:
@@ -68,6 +74,12 @@ def _text(path: Path, form: Format) -> list[str]:
     try:
         with opener(path, "rt", encoding=form.encoding) as file:
             lines = list(file)
+        if (
+            opener is gzip.open
+            and (packed := path.read_bytes())[10:16] == _BGZIP_FIELD
+            and not packed.endswith(_BGZIP_END)
+        ):
+            raise EOFError("it ends before bgzip's last block")
     except UnicodeError as error:
         raise ValueError(
             f"{name} is not {form.encoding} text. Save it as 'CSV UTF-8', or name its encoding: "
@@ -87,27 +99,3 @@ def _text(path: Path, form: Format) -> list[str]:
         )
     lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
     return lines
-
-
-def _worksheet(path: Path, form: Format) -> list[str]:
-    """A worksheet as lines with tabs, so that it is checked and read as any other table is."""
-    name = repr(str(path))
-    try:
-        with pd.ExcelFile(path, engine="openpyxl") as book:
-            titles = [str(title) for title in book.sheet_names]
-            title = form.worksheet or titles[0]
-            if title not in titles:
-                raise ValueError(f"{name} has no worksheet {title!r}. It has {listing(titles)}.")
-            cells = pd.read_excel(book, title, header=None, dtype=object, na_filter=False)
-    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError) as error:
-        raise ValueError(f"{name} is not a whole xlsx workbook ({error}). Save it again as .xlsx.") from error
-    if form.worksheet is None and len(titles) > 1:
-        warn(f"Of {listing(titles)} in {name}, the first was read. Choose as in {form.option('worksheet', titles[1])}.")
-    if errors := int(cells.isna().to_numpy().sum()):
-        warn(f"{errors:,} cells of {name} hold errors such as #N/A or #DIV/0!, and are read as missing values.")
-    text = StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
-        [str(cell).replace(".", form.decimal or ".") if isinstance(cell, float) else cell for cell in row]
-        for row in cells.to_numpy()
-    )
-    return list(StringIO(text.getvalue()))

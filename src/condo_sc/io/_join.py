@@ -1,5 +1,6 @@
 """Which column of the sheet names the samples, and which columns or rows of the table they are."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ from ._text import MISSING, resembles_number
 
 # Labels that outnumber the samples by more than this are genes, and are not searched for names inside them.
 _LABELS_PER_SAMPLE = 50
+# Words in the names of columns that hold amounts, the most telling first, and in those that hold the evidence for them.
+_AMOUNTS = ("lfq", "corrected", "intensit|abundance|quantity|area", "count|reads", r"[tc]pm|[fr]pkm|ibaq|^\*$")
+_EVIDENCE = r"ms/ms|spectral|peptide|psm|\bratio|unique|razor|coverage|(intensity|abundances?)\W+count"
 
 
 class Join(NamedTuple):
@@ -100,6 +104,12 @@ def _choose(table: Table, match: Join, pattern: str | None) -> Family:
         patterns = [family.pattern for family in found or match.found]
         raise ValueError(
             f"{table.where()} names every sample as {listing(patterns)}. Say which of these hold the values, "
-            f"as in {option('sample_pattern', patterns[-1])}."
+            f"as in {option('sample_pattern', max(patterns, key=_promise))}."
         )
     return found[0]
+
+
+def _promise(pattern: str) -> list[int]:
+    """How likely these columns are to hold the values, for the example in a message."""
+    name = pattern.casefold()
+    return [not re.search(_EVIDENCE, name), *(bool(re.search(words, name)) for words in _AMOUNTS), -len(name)]
