@@ -1,13 +1,19 @@
 """Files as other programs and other versions write them give the result that the data give in memory."""
 
 import inspect
+import json
+import os
+import shlex
 import shutil
+import subprocess
+import sys
 import warnings
 
 import anndata as ad
 import h5py
 import hdf5plugin
 import numpy as np
+import oracles
 import pytest
 import scipy.sparse as sp
 import zarr
@@ -29,19 +35,58 @@ from condo_sc._store import arrays
 pytestmark = pytest.mark.filterwarnings("ignore:X is corrected, but")
 
 
-@pytest.mark.parametrize(("layout", "new"), [("dense", "h5ad"), ("csc", "zarr")])
-def test_a_file_from_anndata_07_comes_out_in_the_present_format(run, tmp_path, layout, new):
-    adata = furnished(layout)
-    adata.obs = adata.obs.drop(columns="count")
-    adata.obsm["frame"]["type"] = adata.obs["cell_type"].cat.as_ordered()
-    adata.uns["ranks"] = np.rec.fromarrays([["a", "b"], ["c", "d"]], [("x", object), ("y", object)])
-    as_anndata_07(save(adata, tmp_path / "in.h5ad"))
-    assert run(f"correct in.h5ad out.{new} {DESIGN} --key-added new").err == ""
-    result = load(tmp_path / f"out.{new}")  # An element in the old format would warn.
-    assert_same(result.layers["new"], in_memory(adata).X)
-    assert_rest_kept(result, adata)
-    assert result.uns["ranks"]["y"].tolist() == ["c", "d"]
-    assert_same(ad.experimental.read_lazy(tmp_path / f"out.{new}").X, adata.X)
+def test_a_file_from_anndata_07_is_read_and_must_be_saved_again_to_be_copied(run, tmp_path):
+    adata = cells()
+    as_anndata_07(save(adata, tmp_path / "old.h5ad"))
+    run(f"fit old.h5ad fit.npz {DESIGN}")
+    assert_same(cs.pp.apply(adata, cs.Correction.load(tmp_path / "fit.npz"), out=True), in_memory(adata).X)
+    advice = run(f"correct old.h5ad out.h5ad {DESIGN}", 1).err.split("as in ")[1].strip(".\n")
+    with warnings.catch_warnings(action="ignore"):
+        exec(advice, {"anndata": ad})
+    run(f"correct new.h5ad out.h5ad {DESIGN}")
+    assert_same(load(tmp_path / "out.h5ad").X, in_memory(adata).X)
+
+
+ODD = {"none": None, "nested": {"a": [1, None]}, "mixed": [1, "a"], "ragged": [[1], [1, 2]], "large": 2**70}
+
+
+def test_attributes_that_hdf5_cannot_hold_become_json(run, tmp_path):
+    adata = furnished()
+    tables = zarr.open_group(tmp_path / "spatial.zarr", mode="w").create_group("tables")
+    with warnings.catch_warnings(action="ignore"):
+        ad.io.write_elem(tables, "table", adata)
+    places = ["/", "layers", "layers/counts", "obsm/X_pca"]
+    for place in places:
+        tables[f"table/{place}".rstrip("/")].attrs.update(ODD | {"names": ["a", "b"], "n": 3})
+    assert "spatial.zarr/tables/table" in run(f"correct spatial.zarr out.h5ad {DESIGN}", 1).err
+    run(f"correct spatial.zarr/tables/table out.h5ad {DESIGN}")
+    assert_rest_kept(load(tmp_path / "out.h5ad"), adata, X=False)
+    with h5py.File(tmp_path / "out.h5ad") as file:
+        for found in (file[place].attrs for place in places):
+            assert {key: json.loads(found[key]) for key in ODD} == ODD
+            assert (list(found["names"]), found["n"]) == (["a", "b"], 3)
+
+
+def test_attributes_that_zarr_cannot_hold_become_text(run, tmp_path):
+    with h5py.File(save(furnished(), tmp_path / "in.h5ad"), "r+") as file:
+        for place in ("/", "layers/counts"):
+            file[place].attrs.update({"phase": 1j, "nothing": h5py.Empty("f4"), "address": file["X"].ref})
+    run(f"correct in.h5ad out.zarr {DESIGN}")
+    run(f"correct in.h5ad out.h5ad {DESIGN}")
+    assert zarr.open_group(tmp_path / "out.zarr").attrs["phase"] == "1j"
+
+
+@pytest.mark.parametrize("codec", [hdf5plugin.Zstd(), hdf5plugin.Blosc2()], ids=["zstd", "blosc2"])
+def test_a_fresh_command_knows_the_codecs_and_prints_any_label(tmp_path, codec):
+    adata = oracles.counts()
+    adata.obs["group"] = adata.obs["group"].replace("case", "IFN\N{GREEK SMALL LETTER GAMMA}")
+    with h5py.File(save(adata, tmp_path / "in.h5ad"), "r+") as file:
+        ad.io.write_elem(file, "X", adata.X, dataset_kwargs=dict(codec))
+    arguments = shlex.split("test in.h5ad \u57fa.csv --log-cpm --key group --reference control --group IFN\u03b3")
+    program = [sys.executable, "-c", "import sys; from condo_sc._cli import main; sys.exit(main())", *arguments]
+    printed = subprocess.check_output(program, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert rb"IFN\u03b3" in printed
+    assert (tmp_path / "\u57fa.csv").read_text().count("\n") > 400
 
 
 @pytest.mark.skipif("compat" not in inspect.signature(ad.io.write_elem).parameters, reason="needs anndata 0.14")

@@ -86,6 +86,18 @@ def test_a_damaged_chunk_and_a_mudata_file_are_named(run, tmp_path):
     assert "damaged" in refused(run, tmp_path, f"fit in.zarr fit.npz {DESIGN}")
 
 
+def test_a_sparse_matrix_that_lost_a_chunk_of_indices_is_refused(run, tmp_path):
+    next(path for path in (save(cells(), tmp_path / "in.zarr") / "X/indices").rglob("0") if path.is_file()).unlink()
+    assert "damaged" in refused(run, tmp_path, f"fit in.zarr fit.npz {DESIGN}")
+
+
+@pytest.mark.parametrize("flags", ["", "--log-cpm"])
+def test_a_file_that_is_cut_short(run, tmp_path, flags):
+    path = save(cells(), tmp_path / "in.h5ad")
+    path.write_bytes(path.read_bytes()[:-100])
+    assert "cut short" in refused(run, tmp_path, f"correct in.h5ad out.h5ad {DESIGN} {flags}")
+
+
 def remove(path):
     shutil.rmtree(path) if path.is_dir() else path.unlink()
 

@@ -14,7 +14,7 @@ from .._matrix.disk import OnDisk
 from .._store.copying import Writer, copiers, keep_attributes, write_mapping, write_value
 from .._store.elements import Element, any_format, children, kind, on_disk
 from .._store.inventory import Place, check_readable, describe, inventory
-from .._store.opening import descendants, linked_paths, open_root, opened
+from .._store.opening import descendants, open_root, opened
 from .._store.records import varm_keys
 from .._store.results import check_room, write_result
 from .._utils.atomic import atomic_path
@@ -35,9 +35,6 @@ _MATRICES = ("X", "layers", "obsm")
 def check_copyable(root: Element, path: Path, as_zarr: bool) -> None:
     """Refuse before the fit what could not be written after it."""
     check_readable(root)
-    full = path.resolve()
-    if linked := [part for part in linked_paths(root) if part.is_relative_to(full) or full.is_relative_to(part)]:
-        raise ValueError(f"The input keeps some of its data in {str(linked[0])!r}. Give the output another name.")
     frames = [element for element in descendants(root) if kind(element) == "dataframe"] if as_zarr else []
     if slashed := [name for frame in frames for name in frame.attrs.get("column-order", ()) if "/" in str(name)]:
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import signal
 import sys
@@ -40,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Imports make a million objects that live to the end. Searching them for garbage takes a fifth of a short run.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # As on stderr: a label must not fail a finished job.
     args = parse(sys.argv[1:] if argv is None else argv)
     # A signal that is ignored, as under nohup, stays ignored.
     earlier = {stop: handler for stop in _STOPS if (handler := signal.getsignal(stop)) != signal.SIG_IGN}

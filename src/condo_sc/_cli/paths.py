@@ -4,6 +4,7 @@ import os
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 from .._utils.atomic import watching
@@ -48,6 +49,8 @@ def check_paths(args: Namespace) -> None:
         _check_output(path, taken, args.overwrite)
         taken.append(path)
     _check_formats(args)
+    if args.samples is None and not is_table(args.input):
+        _check_links(args.input, _outputs(args))
 
 
 def _outputs(args: Namespace) -> list[Path]:
@@ -55,11 +58,11 @@ def _outputs(args: Namespace) -> list[Path]:
 
 
 def _check_output(output: Path, inputs: list[Path], overwrite: bool) -> None:
-    name, full = repr(str(output)), Path(os.path.realpath(output))
+    name = repr(str(output))
     for path in inputs:
         if output.exists() and path.exists() and output.samefile(path):
             raise ValueError(f"The output {name} is the same file as the input {str(path)!r}. Give it another name.")
-        if full.is_relative_to(path.resolve()) or path.resolve().is_relative_to(full):
+        if _overlap(output, path):
             raise ValueError(f"Of the output {name} and {str(path)!r}, one is or lies inside the other. Part them.")
     if not output.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {name}: create the folder {str(output.parent)!r} first.")
@@ -71,6 +74,22 @@ def _check_output(output: Path, inputs: list[Path], overwrite: bool) -> None:
         raise FileExistsError(f"{name} exists and is not the kind of file that would replace it. Choose another name.")
     if output.exists() and not overwrite:
         raise FileExistsError(f"{name} exists. Pass --overwrite to replace it.")
+
+
+def _check_links(path: Path, outputs: list[Path]) -> None:
+    """The other files that hold a part of the input must be there, and no output may replace one."""
+    from .._store.opening import linked_paths, opened
+
+    with opened(path) as root:
+        parts = linked_paths(root)
+    for output, part in product(outputs, parts):
+        if _overlap(output, part):
+            raise ValueError(f"The input keeps some of its data in {str(part)!r}. Give {str(output)!r} another name.")
+
+
+def _overlap(first: Path, second: Path) -> bool:
+    first, second = (Path(os.path.realpath(path)) for path in (first, second))
+    return first.is_relative_to(second) or second.is_relative_to(first)
 
 
 def _check_formats(args: Namespace) -> None:

@@ -1,17 +1,16 @@
 """Reading runs of the lines of a stored matrix: its cells, or its genes if it is CSC."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import h5py
+import hdf5plugin  # noqa: F401  It teaches HDF5 zstd and other codecs, for whoever reads a file.
 import numpy as np
 import scipy.sparse as sp
 
-from .direct import fastest
 from .memory import result_dtype
+from .sources import source_files
 
 # Reading through a gap this long costs about as much as starting another read.
 _VALUES_PER_GAP = 2**14
@@ -22,10 +21,11 @@ class Lines:
         """With a `span`, only those lines of a sparse matrix can be read, and they are numbered from 0."""
         self.element, self.format, self.shape = element, format, shape
         length, self.width = shape[::-1] if format == "csc" else shape
-        if isinstance(element, h5py.HLObject):
-            import hdf5plugin  # noqa: F401  It teaches HDF5 zstd and other codecs.
-        parts = [element] if format == "dense" else [element["data"], element["indices"]]
-        self._parts, self._values = parts if span else [fastest(part) for part in parts], parts[0]
+        self._parts = [element] if format == "dense" else [element["data"], element["indices"]]
+        self._values = self._parts[0]
+        for part in self._parts if format == "dense" else [*self._parts, element["indptr"]]:
+            if isinstance(part, h5py.Dataset) and (part.is_virtual or part.external):
+                source_files(part)
         self._dtype = result_dtype(self._values.dtype)
         if format != "dense":
             pointers = element["indptr"]
@@ -33,14 +33,12 @@ class Lines:
             self._check(
                 pointers.shape == (length + 1,)
                 and (np.diff(self.indptr, prepend=0) >= 0).all()
-                and self.indptr[-1] <= min(part.shape[0] for part in parts)
+                and self.indptr[-1] <= min(part.shape[0] for part in self._parts)
             )
 
     @property
     def address(self) -> "Address":
-        if not isinstance(self.element, h5py.HLObject):
-            return Address(None, self.element, self.format, self.shape)
-        return Address(Path(self.element.file.filename).resolve(), self.element.name, self.format, self.shape)
+        return Address(self.element, self.format, self.shape)
 
     def runs(self, lines: np.ndarray) -> list[slice]:
         """The runs in which some ascending lines are cheapest to read."""
@@ -65,8 +63,10 @@ class Lines:
         # The kernels check no bounds. Read as unsigned, a negative index is too large as well.
         self._check(not len(indices) or indices.view(f"u{indices.itemsize}").max() < self.width)
         sizes = np.concatenate([[0], *(np.diff(self.indptr[run.start : run.stop + 1]) for run in runs)])
-        # Assigning the parts spares the constructor's pass over 64-bit indices, and its copy of them.
         length = len(sizes) - 1
+        # zarr reads a lost chunk as zeros, and a line has the index 0 only once.
+        self._check(isinstance(self.element, h5py.Group) or len(indices) - np.count_nonzero(indices) <= length)
+        # Assigning the parts spares the constructor's pass over 64-bit indices, and its copy of them.
         block = sp.csr_matrix((length, self.width)) if self.format == "csr" else sp.csc_matrix((self.width, length))
         block.data, block.indices = data.astype(self._dtype, copy=False), indices
         block.indptr = np.cumsum(sizes, dtype=indices.dtype)
@@ -80,21 +80,31 @@ class Lines:
             )
 
 
-@dataclass(frozen=True)
 class Address:
-    """Where a matrix is, in a form that can be sent to another process, as an open HDF5 file cannot."""
+    """Where a matrix is. An HDF5 file is opened again once it has been closed, or in another process."""
 
-    file: Path | None
-    element: Any
-    """Its name in `file`, or else the zarr array or group itself."""
-    format: str
-    shape: tuple[int, int]
+    def __init__(self, element: Any, format: str, shape: tuple[int, int]) -> None:
+        self.element, self.format, self.shape = element, format, shape
+        self.file: Path | None = None
+        if isinstance(element, h5py.HLObject):
+            file = element.file
+            self.file, self.name = Path(file.filename).absolute(), element.name
+            # HDF5 refuses to open a file that the process has open in another way.
+            locks, best_effort = file.id.get_access_plist().get_file_locking()
+            self.options = {"locking": bool(locks) and ("best-effort" if best_effort else True), "swmr": file.swmr_mode}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"element": None} if self.file else vars(self)
 
     def read(self, span: slice) -> Any:
-        with ExitStack() as stack:
-            element = stack.enter_context(h5py.File(self.file))[self.element] if self.file else self.element
-            lines = Lines(element, self.format, self.shape, span)
-            return lines.read([span if self.format == "dense" else slice(0, span.stop - span.start)])
+        if self.file is None or self.element:
+            return self._read(self.element, span)
+        with h5py.File(self.file, **self.options) as file:
+            return self._read(file[self.name], span)
+
+    def _read(self, element: Any, span: slice) -> Any:
+        lines = Lines(element, self.format, self.shape, span)
+        return lines.read([span if self.format == "dense" else slice(0, span.stop - span.start)])
 
 
 def _joined(array: Any, runs: Sequence[slice]) -> np.ndarray:

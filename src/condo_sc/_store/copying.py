@@ -1,4 +1,4 @@
-"""Copying elements into a new file, which has no links and no encodings from before anndata 0.8.
+"""Copying elements into a new file, which has no links.
 
 anndata writes the mappings, and whatever has to be decoded. Matrices are copied here, since its writers load a sparse
 matrix or a zarr array whole, and compress again what can be copied as it is.
@@ -16,7 +16,18 @@ from anndata.experimental import write_dispatched
 from anndata.io import read_elem, write_elem
 
 from .arrays import Growing
-from .elements import SPARSE, Element, attributes, children, encoding, is_group, is_indexed, is_numeric, kind, members
+from .elements import (
+    SPARSE,
+    Element,
+    attributes,
+    children,
+    is_group,
+    is_indexed,
+    is_numeric,
+    kind,
+    members,
+    set_attributes,
+)
 from .opening import entries
 
 Writer = Callable[[Element, str], None]
@@ -52,8 +63,7 @@ def write_mapping(writers: Mapping[str, Writer], like: Element | None, group: El
 def keep_attributes(element: Element, out: Element) -> None:
     """Those that other programs added."""
     extra = {name: value for name, value in attributes(element).items() if not name.startswith(("encoding-", "dict:"))}
-    if extra:
-        out.attrs.update(extra)
+    set_attributes(out, extra)
 
 
 def _compat(like: Element | None) -> dict[str, Any]:
@@ -62,7 +72,7 @@ def _compat(like: Element | None) -> dict[str, Any]:
 
 def copy(element: Element, group: Element, key: str) -> None:
     what, alike = kind(element), _is_zarr(element) == _is_zarr(group)
-    if what == "raw" or (what == "dict" and (group.name, key) == ("/", "raw")):
+    if what == "raw":
         raw = group.create_group(key)
         raw.attrs.update({"encoding-type": "raw", "encoding-version": "0.1.0"})
         for name, write in copiers(element).items():
@@ -72,8 +82,7 @@ def copy(element: Element, group: Element, key: str) -> None:
     elif is_numeric(element):
         _copy_stored(element, group, key)
         group[key].attrs.update(ARRAY)
-    # The data frames of anndata 0.7 find their categories by address in the file.
-    elif what in (*SPARSE, "awkward-array") or (alike and what and encoding(element) != ("dataframe", "0.1.0")):
+    elif what in (*SPARSE, "awkward-array") or (alike and what):
         _copy_stored(element, group, key)
     else:
         write_value(read_elem(element), element, group, key)
@@ -91,7 +100,7 @@ def _copy_stored(element: Element, group: Element, key: str) -> None:
         # Only a group that tracks order can list thousands of columns in an attribute.
         tracked = {"track_order": True} if not _is_zarr(group) and kind(element) == "dataframe" else {}
         out = group.create_group(key, **tracked)
-        out.attrs.update(attributes(element))
+        set_attributes(out, attributes(element))
         for name, child in children(element).items():
             _copy_stored(child, out, name)
     elif isinstance(element, h5py.Dataset) and not (_is_zarr(group) or element.is_virtual or element.external):
@@ -106,7 +115,7 @@ def _copy_stored(element: Element, group: Element, key: str) -> None:
             step = -(-step // element.chunks[0]) * element.chunks[0]
         for start in range(0, element.shape[0], step):
             array.append(element[start : start + step])
-        array.finish().attrs.update(attributes(element))
+        set_attributes(array.finish(), attributes(element))
     else:
         write_elem(group, key, read_elem(element))
 

@@ -1,5 +1,6 @@
 """What a group or an array of an h5ad file or a zarr store stands for."""
 
+import json
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,8 +29,25 @@ _VERSIONS = {
 
 
 def attributes(element: Element) -> dict[str, Any]:
-    """Attributes as plain values, which both kinds of file take."""
+    """Attributes as plain values."""
     return {key: _plain(value) for key, value in element.attrs.items()}
+
+
+def set_attributes(element: Element, values: dict[str, Any]) -> None:
+    """zarr holds what JSON does, and HDF5 holds arrays of one type. What a file cannot hold becomes text."""
+    if isinstance(element, h5py.HLObject):
+        element.attrs.update({key: value if _is_array(value) else _json(value) for key, value in values.items()})
+    elif values:
+        element.attrs.update(json.loads(_json(values)))
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, default=str)
+
+
+def _is_array(value: Any) -> bool:
+    types = set(map(type, np.array(value, object).flat))
+    return types <= {str} or (types <= {bool, int, float, complex} and np.array(value).dtype != object)
 
 
 def _plain(value: Any) -> Any:
@@ -41,13 +59,11 @@ def _plain(value: Any) -> Any:
 
 
 def encoding(element: Element) -> tuple[str, str]:
-    """The type and its version. anndata 0.7 left both empty on arrays and mappings."""
+    """The type and its version. Both are empty on what was added with h5py or zarr alone."""
     return _plain(element.attrs.get("encoding-type", "")), _plain(element.attrs.get("encoding-version", ""))
 
 
 def kind(element: Element) -> str:
-    if "h5sparse_format" in element.attrs:
-        return f"{_plain(element.attrs['h5sparse_format'])}_matrix"
     return encoding(element)[0] or ("dict" if is_group(element) else "")
 
 
@@ -118,7 +134,7 @@ def members(mapping: Element | None) -> dict[str, Element]:
 
 @contextmanager
 def any_format() -> Iterator[None]:
-    """Have anndata read old files without remark, and write back whatever it has read."""
+    """Have anndata read unmarked elements without remark, and write back whatever it has read."""
     allowed = {"allow_write_nullable_strings": True, "disallow_forward_slash_in_h5ad": False}
     settings = {name: value for name, value in allowed.items() if hasattr(anndata.settings, name)}
     with warnings.catch_warnings(), anndata.settings.override(**settings):

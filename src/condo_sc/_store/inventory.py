@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import h5py
-import numpy as np
 from anndata.experimental import read_dispatched
 from anndata.io import read_elem, sparse_dataset
 
-from .elements import SPARSE, Element, any_format, check_known, children, is_numeric, kind
+from .elements import SPARSE, Element, any_format, check_known, children, encoding, is_numeric, kind
 from .opening import descendants
 
 Place = tuple[str, ...]
@@ -18,11 +17,13 @@ Place = tuple[str, ...]
 @any_format()
 def check_readable(root: Element) -> None:
     """Refuse a file with a part that could not be copied faithfully."""
-    try:
-        for element in descendants(root):
-            check_known(element)
-    except RecursionError as error:
-        raise ValueError("The input's links lead in a circle. Delete the link that points to its parent.") from error
+    for element in descendants(root):
+        check_known(element)
+        if encoding(element) == ("dataframe", "0.1.0"):
+            raise ValueError(
+                "The input is in the format of anndata 0.7, as SeuratDisk also writes it, and cannot be copied. Save "
+                "it again first, as in anndata.read_h5ad('old.h5ad').write_h5ad('new.h5ad')."
+            )
 
 
 def inventory(root: Element) -> dict[Place, Element]:
@@ -74,8 +75,6 @@ def _describe_frame(group: Element) -> tuple[tuple[int, ...], str]:
         return _sample(values, values.shape)
 
     frame: Any = read_dispatched(group, visit)
-    if not lengths:  # anndata reads its oldest frames without the callback.
-        lengths, frame = {len(frame)}, frame.iloc[_sample(np.arange(len(frame)), (len(frame),))]
     return (*lengths, frame.shape[1]), frame.to_csv()
 
 

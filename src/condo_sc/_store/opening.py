@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import hdf5plugin  # noqa: F401  It teaches HDF5 zstd and other codecs.
 import zarr
 
+from .._matrix.sources import link_files, source_files
 from .elements import Element, any_format, check_known, children, is_group, kind
 
 
@@ -34,10 +36,12 @@ def opened(path: Path) -> Iterator[Element]:
             )
         with any_format():
             found = children(root)
+        if "tables" in found and "obs" not in found:
+            raise ValueError(f"{str(path)!r} holds several tables. Name one, as in {str(path / 'tables' / 'table')!r}.")
         if any(key not in found or kind(found[key]) != "dataframe" for key in ("obs", "var")):
             raise ValueError(
-                f"{str(path)!r} does not hold an AnnData, or is from before anndata 0.7. Read it in Python, and save "
-                "it again with write_h5ad."
+                f"{str(path)!r} does not hold an AnnData, or holds a very old one. Read it in Python, and save it "
+                "again with write_h5ad."
             )
         check_known(root)
         yield root
@@ -49,8 +53,6 @@ def open_root(path: Path, mode: Any, zarr_format: Any) -> Iterator[Element]:
     if zarr_format != 0:
         yield zarr.open_group(path, mode=mode, zarr_format=zarr_format, use_consolidated=False)
         return
-    import hdf5plugin  # noqa: F401  It teaches HDF5 zstd and other codecs.
-
     try:
         # Each chunk is visited once, so a cache would only add a copy.
         file = _create(path) if mode == "w" else h5py.File(path, rdcc_nbytes=0)
@@ -85,16 +87,24 @@ def entries(folder: Path | str) -> Iterator[os.DirEntry[str]]:
             yield from entries(entry.path)
 
 
-def descendants(group: Element) -> Iterator[Element]:
+def descendants(group: Element, parents: tuple[Element, ...] = ()) -> Iterator[Element]:
+    if isinstance(group, h5py.Group) and group in parents:
+        raise ValueError("The input's links lead in a circle. Delete the link that points to its parent.")
     for element in children(group).values():
         yield element
         if is_group(element):
-            yield from descendants(element)
+            yield from descendants(element, (*parents, group))
 
 
 def linked_paths(root: Element) -> set[Path]:
-    """The files and folders that hold a part of it."""
+    """The files and folders that hold a part of it. A part that is missing is refused."""
     if isinstance(root, zarr.Group):
         store: Any = root.store
         return {Path(entry).resolve() for entry in entries(store.root) if entry.is_symlink()}
-    return {Path(element.file.filename).resolve() for element in descendants(root)}
+    paths: set[Path] = set()
+    for element in (root, *descendants(root)):
+        if is_group(element):
+            paths.update(path for key in element for path in link_files(element, key))
+        elif isinstance(element, h5py.Dataset):
+            paths |= source_files(element)
+    return paths
