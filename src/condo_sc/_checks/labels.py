@@ -10,6 +10,7 @@ from .._design.design import Design
 from .._design.labels import as_label
 from .._stats.genes import top_genes
 from .._stats.regress import indicators, means_by, slopes_within
+from .._stats.sample import every_nth
 from .._summary.summary import Summary
 from .._utils.messages import either, listing, warn
 from .resemblance import Finding, Profiles, Resemblance
@@ -51,7 +52,7 @@ def check_labels(design: Design, summaries: Sequence[Summary]) -> None:
 
 def telling_genes(summaries: Sequence[Summary]) -> np.ndarray:
     """The genes that vary most in a few batches. The choice ignores the labels, so it cannot make noise look real."""
-    few = summaries[:: -(-len(summaries) // _BATCHES_FOR_GENES)]
+    few = [summaries[batch] for batch in every_nth(np.arange(len(summaries)), _BATCHES_FOR_GENES)]
     return top_genes(np.sum([one.moments.with_zeros(one.sizes).merged().variance for one in few], axis=0), _GENES)
 
 

@@ -1,6 +1,6 @@
 """The methods, and all that the rest of the package knows of each. A solver is imported when it is first used."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,3 +49,8 @@ METHODS = {
     "affine": {"reverse-kl": _AFFINE, "forward-kl": _AFFINE, "mmd": _MMD_JOINT},
 }
 """By transform type and divergence."""
+
+
+def method_of(options: Mapping[str, Any]) -> Method:
+    """The method that a correction's recorded options name."""
+    return METHODS[options["transform_type"]][options["divergence"]]

@@ -102,8 +102,8 @@ class Nuisance(Map):
         for curve, name in enumerate(self.numbers.tolist()):
             values, knots = cells.technical[name], self.knots[curve]
             place = np.full(len(batch), np.nan)
-            for own, inside in members(batch).items():
-                place[inside] = np.interp(values[inside], knots[own], np.arange(n_knots))
+            for one, inside in members(batch).items():
+                place[inside] = np.interp(values[inside], knots[one], np.arange(n_knots))
             known, place = ~np.isnan(values), np.nan_to_num(place)
             below = np.minimum(place.astype(int), n_knots - 2)
             start = first + (curve * len(self.batches) + batch) * n_knots + below

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .memory import InMemory
-from .rewrite import _is_bounded as is_bounded
+from .rewrite import is_bounded
 from .rows import Rows, as_rows
 from .threads import kernel, run, spans
 
@@ -96,11 +96,8 @@ def _blend_stored(block: InMemory, sources: np.ndarray, maps: Sequence[Source]) 
         _copy(matrix, span.start + np.flatnonzero(sources[span] < 0), out)
         return all(_write_stored(matrix, *group, out) for group in groups)
 
-    block._check_bounded(all(run(write, list(zip(tasks, plans, strict=True)), block.n_jobs, "Correcting")))
-    # Assigning the parts spares the constructor's pass over the indices, and its copy of them.
-    result = (sp.csr_matrix if sp.isspmatrix(block.values) else sp.csr_array)(block.shape, dtype=block.dtype)
-    result.data, result.indices, result.indptr = out
-    return result.asformat(block.format)
+    block.check_bounded(all(run(write, list(zip(tasks, plans, strict=True)), block.n_jobs, "Correcting")))
+    return block.sparse_from(*out)
 
 
 @kernel

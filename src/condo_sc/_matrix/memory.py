@@ -106,10 +106,18 @@ class InMemory:
         tasks = spans(n_cells, (values_per_task or _VALUES_PER_TASK) // max(n_genes, 1))
         with serial_blas():
             bounded = run(lambda span: write(values[span], span, result[span]), tasks, self.n_jobs, "Correcting")
-        self._check_bounded(all(bounded))
+        self.check_bounded(all(bounded))
         return result
 
-    def _check_bounded(self, bounded: bool) -> None:
+    def sparse_from(self, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, layout: str = "csr") -> Any:
+        """A matrix of this one's shape, format and container, from the parts of one in `layout`."""
+        # Assigning the parts spares the constructor's pass over 64-bit indices, and its copy of them.
+        container = {"csr": (sp.csr_array, sp.csr_matrix), "csc": (sp.csc_array, sp.csc_matrix)}[layout]
+        result = container[sp.isspmatrix(self.values)](self.shape, dtype=data.dtype)
+        result.data, result.indices, result.indptr = data, indices, indptr
+        return result.toarray() if self.format == "dense" else result.asformat(self.format)
+
+    def check_bounded(self, bounded: bool) -> None:
         if not bounded:
             raise ValueError(
                 f"The cells to correct hold infinite values, or values that overflow {self.dtype} once corrected. "
@@ -170,9 +178,5 @@ class InMemory:
             rows = span.start + order_by_group(sources[span])
             return rewrite.rewrite_csr(*self._parts, rows, sources, table, data)
 
-        self._check_bounded(all(self._run(write, "Correcting")))
-        # Assigning the parts spares the constructor's pass over 64-bit indices, and its copy of them.
-        container = {"csr": (sp.csr_array, sp.csr_matrix), "csc": (sp.csc_array, sp.csc_matrix)}[self.format]
-        result = container[sp.isspmatrix(self.values)](self.shape, dtype=self.dtype)
-        result.data, result.indices, result.indptr = data, new_indices, indptr.copy()
-        return result
+        self.check_bounded(all(self._run(write, "Correcting")))
+        return self.sparse_from(data, new_indices, indptr.copy(), self.format)

@@ -28,7 +28,7 @@ def rewrite_nonzero(block: InMemory, rewrite: Rewrite, dtype: np.dtype) -> Any:
 
     n_cells = block.shape[0]
     run(work, spans(n_cells, _VALUES_PER_TASK * n_cells // max(cells.nnz, 1)), block.n_jobs, "Correcting")
-    container = sp.csr_matrix if sp.isspmatrix(block.values) else sp.csr_array
-    result = container((data, cells.indices.copy(), cells.indptr.copy()), block.shape)
-    result.eliminate_zeros()
-    return result.toarray() if block.format == "dense" else result.asformat(block.format)
+    result = block.sparse_from(data, cells.indices.copy(), cells.indptr.copy())
+    if block.format != "dense":
+        result.eliminate_zeros()
+    return result

@@ -17,7 +17,7 @@ def _mapped(value: float, scale: float, shift: float, floor: float, keep_zeros: 
 
 
 @kernel
-def _is_bounded(values: np.ndarray) -> bool:
+def is_bounded(values: np.ndarray) -> bool:
     bounded = True
     for i in range(len(values)):
         bounded &= abs(values[i]) != np.inf
@@ -38,7 +38,7 @@ def rewrite_dense(
         own = table[sources[row]]
         for gene in range(len(values)):
             result[gene] = _mapped(np.float64(values[gene]), own[gene, 0], own[gene, 1], own[gene, 2], keep_zeros)
-        bounded &= _is_bounded(values) & _is_bounded(result)
+        bounded &= is_bounded(values) & is_bounded(result)
     return bounded
 
 
@@ -64,7 +64,7 @@ def rewrite_csr(
         for i in range(len(values)):
             gene = np.uintp(genes[i])
             result[i] = _mapped(np.float64(values[i]), own[gene, 0], own[gene, 1], own[gene, 2], True)
-        bounded &= _is_bounded(values) & _is_bounded(result)
+        bounded &= is_bounded(values) & is_bounded(result)
     return bounded
 
 

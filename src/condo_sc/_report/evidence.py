@@ -10,6 +10,7 @@ import numpy as np
 
 from .._anndata.columns import read_confounders, select_cells
 from .._correction.correction import Correction
+from .._fit.method import method_of
 from .._utils.messages import logger, noting_warnings
 from ..metrics._cells import Cells, choose_cells
 from ..metrics._pair import Pair
@@ -74,7 +75,7 @@ def _reason_not_to_refit(pair: Pair, correction: Correction, cells: Cells, cv: i
         return "there are no labels to score against"
     if pair.adata.n_obs > MOST_REFITTED:
         return f"the report repeats no fit on more than {MOST_REFITTED:,} cells, where it would change little"
-    if correction.options.get("divergence") == "mmd":
+    if method_of(correction.options).draws_cells:
         return "a fit by MMD is slow to repeat"
     if correction.options.get("kernel") or (fit_on and fit_on not in pair.adata.obs.columns):
         return "the record does not hold the kernel or the cells that the fit was given"

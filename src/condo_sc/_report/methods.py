@@ -7,6 +7,7 @@ from importlib.metadata import version
 from anndata import AnnData
 
 from .._correction.correction import Correction
+from .._fit.method import method_of
 from .._utils.messages import listing
 from .._utils.version import __version__
 from ..metrics._cells import inferred_columns
@@ -78,7 +79,8 @@ def _sentences(adata: AnnData, correction: Correction, evidence: Assessment | No
         yield f"Only chosen {noun} were learned from, and all were corrected."
     if correction.remove:
         yield f"The effects of {listing(correction.remove)} were also removed, from the reference too."
-    if options.get("keep_zeros") and options["transform_type"] in ("location-scale", "shift"):
+    method = method_of(options)
+    if options.get("keep_zeros") and not (method.lifts_zeros or method.takes_counts):
         yield "Zeros were left at zero."
     if evidence is None:
         return

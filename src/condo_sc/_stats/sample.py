@@ -1,5 +1,6 @@
 """Taking some cells of each group, at even steps or at random. Group -1 is always left out."""
 
+import math
 from collections.abc import Collection
 from numbers import Integral
 
@@ -18,6 +19,11 @@ def members(groups: np.ndarray) -> dict[int, np.ndarray]:
 def thin(values: np.ndarray, most: int) -> np.ndarray:
     """At most so many rows, at even steps."""
     return values if len(values) <= most else values[(2 * np.arange(most) + 1) * len(values) // (2 * most)]
+
+
+def every_nth(values: np.ndarray, most: int) -> np.ndarray:
+    """At most so many rows, at the shortest whole step from the first. That may leave little over half as many."""
+    return values[:: math.ceil(len(values) / most)]
 
 
 def quota(groups: Collection[np.ndarray], total: int) -> int:

@@ -16,6 +16,7 @@ from ..._matrix.project import Directions
 from ..._matrix.rows import as_rows
 from ..._matrix.threads import run, spans
 from ..._stats.regress import means_by
+from ..._stats.sample import every_nth
 from ..._stats.shrink import moderate
 from ..._stats.trend import TINY
 from ..study import Study
@@ -60,7 +61,7 @@ def learn_states(study: Study, states: States, sides: dict[int, StateSums]) -> d
     for batch, own in enumerate(states.own, 1):
         members = np.flatnonzero(design.cell_batch == batch)
         for k, cells in enumerate(members[state[members] == one] for one in own):
-            cells = cells[:: -(-len(cells) // _CELLS_PER_STATE)]
+            cells = every_nth(cells, _CELLS_PER_STATE)
             source[cells], place[cells] = batch - 1, k
     measured = study.matrix.collect(_Measure(frames), Assignment(source, {"state": place}))
     results = {}

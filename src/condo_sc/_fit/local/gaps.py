@@ -8,6 +8,7 @@ its own, which gives the prior long tails.
 import numpy as np
 
 from ..._matrix.threads import kernel
+from ..._stats.sample import every_nth
 from ..._stats.shrink import clear_mean
 from ..._stats.trend import TINY, Estimate, Trend
 
@@ -40,7 +41,7 @@ def shrink_gaps(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expressio
     variances = np.r_[0.6, np.full(features.shape[2] - 1, 0.1), 0.2]
     factor = (_TAIL_DOF + (gap**2 * precision / (1 + precision)).mean(axis=1)) / (_TAIL_DOF + 1)
     found = Estimate(*np.empty((2, *gap.shape)))
-    some = np.argsort(expression.sum(axis=0))[:: -(-len(gap) // _LEARNING_GENES)]
+    some = every_nth(np.argsort(expression.sum(axis=0)), _LEARNING_GENES)
     sample, factors = (gap[some], precision[some], features[some]), factor[some]
     for _ in range(_ROUNDS):
         squares, shares, spread = _update(*sample, variances, factors, found)
