@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import condo_sc as cs
+from condo_sc._utils.messages import noting_warnings
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```python\n(.*?)```", re.S)
@@ -19,7 +20,7 @@ PUBLIC = {name: getattr(cs, name) for name in cs.__all__ if name not in MODULES}
 }
 
 # An example must raise no warning of ours, but those of other libraries vary with their versions.
-pytestmark = pytest.mark.filterwarnings("ignore", "error::UserWarning:__main__")
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @pytest.fixture(autouse=True)
@@ -34,14 +35,17 @@ def test_a_page_s_examples_run(page, request, monkeypatch):
     code = "\n".join(BLOCK.findall(page.read_text()))
     if re.search(r"datasets\.(cellbench|rna_mixtures)\(", code):
         monkeypatch.setitem(os.environ, "CONDO_SC_DATA", str(request.getfixturevalue("data_folder") / "sc_mixology"))
-    exec(compile(code, str(page), "exec"), namespace := {"__name__": "__main__"})
-    assert namespace["cs"] is cs
+    with noting_warnings() as warned:
+        exec(compile(code, str(page), "exec"), {"__name__": "__main__"})
+    assert warned == []
 
 
 @pytest.mark.parametrize("name", [name for name, thing in PUBLIC.items() if ">>>" in thing.__doc__])
 def test_a_docstring_s_examples_run(name):
     test = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {"__name__": "__main__"}, name, None, 0)
-    assert not doctest.DocTestRunner().run(test).failed
+    with noting_warnings() as warned:
+        assert not doctest.DocTestRunner().run(test).failed
+    assert warned == []
 
 
 def test_the_reference_lists_every_public_name():

@@ -98,11 +98,24 @@ def test_help_needs_no_scientific_stack(tmp_path):
     assert "--confounder-keys" in done.stdout
 
 
+def stopped_while_writing(folder, stop, on_hangup):
+    """A child inherits what is done on SIGHUP, and the tests may run under nohup."""
+    preparation = (
+        f"import signal\nsignal.signal(signal.SIGHUP, signal.{on_hangup})\n"
+        f"from condo_sc._anndata import streaming\nstreaming._verify = lambda *_: os.kill(os.getpid(), {int(stop)})"
+    )
+    return in_child(folder, preparation, f"correct in.h5ad old.h5ad {DESIGN} --overwrite")
+
+
+def test_under_nohup_a_closed_terminal_stops_nothing(folder):
+    assert stopped_while_writing(folder, signal.SIGHUP, "SIG_IGN").returncode == 0
+    assert load(folder / "old.h5ad").shape == cells().shape
+
+
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_kill_while_writing_leaves_the_old_output(folder, stop):
     before = contents(folder)
-    kill = f"from condo_sc._anndata import streaming\nstreaming._verify = lambda *_: os.kill(os.getpid(), {int(stop)})"
-    done = in_child(folder, kill, f"correct in.h5ad old.h5ad {DESIGN} --overwrite")
+    done = stopped_while_writing(folder, stop, "SIG_DFL")
     assert done.returncode in (128 + stop, -stop)
     after = contents(folder)
     assert {path: after[path] for path in before} == before

@@ -84,9 +84,8 @@ REAL = {
 )
 
 
-@pytest.mark.parametrize("name", REAL)
-def test_real_data_raise_no_warning(data_folder, name):
-    adata, (label, size) = ad.read_h5ad(data_folder / f"{name}.h5ad"), REAL[name]
+def real(folder, name):
+    adata, size = ad.read_h5ad(folder / f"{name}.h5ad"), REAL[name][1]
     if name == "bulk_bottomly":
         cs.pp.log_cpm(adata)
     elif name == "proteomics_bxd":
@@ -94,6 +93,18 @@ def test_real_data_raise_no_warning(data_folder, name):
     elif sp.issparse(adata.X):
         sizes = adata.obs[size].to_numpy(float) if size else np.asarray(adata.X.sum(axis=1)).ravel()
         adata.X = sp.csr_matrix(sp.diags(1e4 / np.maximum(sizes, 1)) @ adata.X, dtype=np.float32).log1p()
-    correction = cs.pp.fit(adata, "batch", label)
-    cs.pp.apply(adata, correction)
-    assert name != "kang_full" or correction.target == "CTRL"
+    return adata
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_data_raise_no_warning_and_all_but_the_target_move(data_folder, name):
+    adata = real(data_folder, name)
+    correction = cs.pp.fit(adata, "batch", REAL[name][0])
+    change = abs(cs.pp.apply(adata, correction, out=True) - adata.X)
+    moved = np.ravel((change > 0).sum(axis=1)) > 0
+    batch = adata.obs["batch"].astype(str)
+    assert set(batch[moved]) == set(batch) - {str(correction.target)}
+
+
+def test_resting_cells_are_the_target_of_stimulated_ones(data_folder):
+    assert cs.pp.fit(real(data_folder, "kang_full"), "batch", "cell_type").target == "CTRL"

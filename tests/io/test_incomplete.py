@@ -99,6 +99,11 @@ def test_a_formula_in_the_sample_sheet_counts_unless_its_line_is_skipped(tmp_pat
     assert list(cs.io.read_table(tmp_path / "t.tsv", sheet, samples_skip_rows=1).obs["batch"]) == ["a", "b"]
 
 
+def test_a_cover_sheet_points_to_the_option_for_worksheets(tmp_path):
+    with pytest.raises(ValueError, match="name another worksheet with worksheet"):
+        cs.io.read_table(workbook(tmp_path / "t.xlsx", [["A study"], ["Exported today"]]))
+
+
 def test_a_workbook_that_is_cut_short(tmp_path):
     whole = workbook(tmp_path / "t.xlsx", FORMULAS).read_bytes()
     for size in (0, len(whole) // 2, len(whole) - 1):

@@ -17,7 +17,7 @@ from stored import LAYOUTS, as_anndata_07, assert_same, cells, contents, dense, 
 import condo_sc as cs
 from condo_sc._maps.affine import Affine
 from condo_sc._maps.scale_shift import ScaleShift
-from condo_sc._matrix import direct, disk, lazy, lines, wrap
+from condo_sc._matrix import disk, lazy, lines, wrap
 from condo_sc._matrix.operation import Assignment
 from condo_sc._matrix.tally import merge, tally
 
@@ -28,7 +28,6 @@ layouts = pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(disk, "_VALUES_PER_BLOCK", 900)
-    monkeypatch.setattr(direct, "_FEWEST_VALUES", 1)
     monkeypatch.setattr(lines, "_VALUES_PER_GAP", 30)
     monkeypatch.setattr(disk, "_ENTRIES_PER_SLAB", 100)
     monkeypatch.setattr(lazy, "_VALUES_PER_DENSE_BLOCK", 4000)

@@ -1,3 +1,5 @@
+import importlib
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -174,7 +176,11 @@ def test_pca_finds_the_component_that_the_first_two_hide():
             cs.pl.pca(adata, "batch", [], components=components)
 
 
-def test_umap_parts_real_batches_before_and_blends_them_after(data_folder):
+def test_umap_parts_real_batches_before_and_blends_them_after(data_folder, monkeypatch):
+    # umap imports pynndescent, which compiles for a minute although exact neighbours never call it.
+    with monkeypatch.context() as patch:
+        patch.setattr("numba.config.DISABLE_JIT", True)
+        importlib.import_module("pynndescent")
     adata = read_h5ad(data_folder / "cellbench_3cl_2protocols.h5ad")[::2, ::10].copy()
     counts = adata.X.toarray()
     adata.X = np.log1p(1e3 * counts / counts.sum(axis=1, keepdims=True))

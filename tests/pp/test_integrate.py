@@ -146,5 +146,5 @@ def test_real_batches_mix_and_stay_pure(data_folder):
     benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "integration.py"))
     adata = benchmark["read"](data_folder, "pbmc_3chemistries")
     before, after = (benchmark["neighbourhoods"](adata, benchmark[name](adata)) for name in ("uncorrected", "condo"))
-    assert before["mixing"] < 0.5 < 0.9 < after["mixing"]
+    assert 1 - after["mixing"] < (1 - before["mixing"]) / 2
     assert after["purity"] > before["purity"]

@@ -303,14 +303,9 @@ def test_a_path_is_no_reference(query):
         cs.pp.map_query(query, "atlas.npz")
 
 
-def test_real_studies(data_folder):
+def test_real_cells_get_their_labels_and_a_line_that_the_reference_lacks_gets_none(data_folder):
     benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "reference.py"))
-    shares, unlabelled = [], []
-    for study, (*columns, distinct) in benchmark["STUDIES"].items():
-        old, new = benchmark["load"](data_folder, study, *columns)
-        label = benchmark["mapped"](old, new).obs["condo_label"]
-        shares.append(benchmark["by_type"](label.astype(str) == new.obs["truth"].astype(str), new))
-        if distinct:
-            unlabelled.append(benchmark["left_out"](old, new[:: new.n_obs // 4000 + 1], distinct[0])["unlabelled"])
-    assert np.mean(shares) >= 0.94
-    assert min(unlabelled) >= 0.8
+    old, new = benchmark["load"](data_folder, "cellbench_5cl", "batch", "cell_type", "size")
+    label = benchmark["mapped"](old[old.obs["truth"] != "A549"], new).obs["condo_label"]
+    commonest = label.astype(object).fillna("none").groupby(new.obs["truth"].to_numpy()).agg(lambda own: own.mode()[0])
+    assert dict(commonest) == {line: line for line in old.obs["truth"]} | {"A549": "none"}

@@ -76,12 +76,12 @@ def test_attributes_that_zarr_cannot_hold_become_text(run, tmp_path):
     assert zarr.open_group(tmp_path / "out.zarr").attrs["phase"] == "1j"
 
 
-@pytest.mark.parametrize("codec", [hdf5plugin.Zstd(), hdf5plugin.Blosc2()], ids=["zstd", "blosc2"])
-def test_a_fresh_command_knows_the_codecs_and_prints_any_label(tmp_path, codec):
+def test_a_fresh_command_knows_the_codecs_and_prints_any_label(tmp_path):
     adata = oracles.counts()
     adata.obs["group"] = adata.obs["group"].replace("case", "IFN\N{GREEK SMALL LETTER GAMMA}")
     with h5py.File(save(adata, tmp_path / "in.h5ad"), "r+") as file:
-        ad.io.write_elem(file, "X", adata.X, dataset_kwargs=dict(codec))
+        ad.io.write_elem(file, "X", adata.X, dataset_kwargs=dict(hdf5plugin.Zstd()))
+        ad.io.write_elem(file, "layers/other", adata.X, dataset_kwargs=dict(hdf5plugin.Blosc2()))
     arguments = shlex.split("test in.h5ad \u57fa.csv --log-cpm --key group --reference control --group IFN\u03b3")
     program = [sys.executable, "-c", "import sys; from condo_sc._cli import main; sys.exit(main())", *arguments]
     printed = subprocess.check_output(program, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"})

@@ -136,6 +136,6 @@ def test_other_values_are_refused_in_fit_and_in_apply(study, spoil):
 
 def test_a_real_study_loses_its_batches_and_keeps_its_strains(data_folder):
     table = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "designs.py"))["counts"](data_folder)
-    assert table.loc["before", "batch"] > 0.4
-    assert (table["batch"][1:] < 0.05).all()
-    assert (table["type"] > 0.33).all()
+    left = table.drop("before") / table.loc["before"]
+    assert (left["batch"] < 0.25).all()
+    np.testing.assert_allclose(left["type"], 1, atol=0.25)

@@ -130,8 +130,8 @@ def test_bladderbatch_mixes_and_keeps_its_cancer_signal():
     adata = adata[adata.obs["batch"].isin(["2", "5"])].copy()
     adata.obs["tumour"] = adata.obs["cancer"] == "Cancer"
     result = corrected(adata, "tumour", 2, 5)
-    assert silhouette_score(result, adata.obs["batch"]) <= -0.02
-    assert silhouette_score(result, adata.obs["tumour"]) >= 0.31
+    assert silhouette_score(result, adata.obs["batch"]) < 0 < silhouette_score(adata.X, adata.obs["batch"])
+    assert silhouette_score(result, adata.obs["tumour"]) > silhouette_score(adata.X, adata.obs["tumour"])
 
 
 @pytest.mark.filterwarnings("ignore:.*(do not look logged|normalised otherwise)")

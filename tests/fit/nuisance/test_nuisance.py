@@ -132,5 +132,5 @@ def test_files_and_dask_give_the_result_in_memory(tmp_path, container):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_real_replicates_come_together(data_folder):
     spread = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "designs.py"))["drift"](data_folder)
-    assert spread["shift and run order"] < 0.52
+    assert spread["shift and run order"] < spread["shift"] < spread["before"]
     assert spread["shift and run order, from the controls"] < spread["before"]
