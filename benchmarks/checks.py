@@ -13,9 +13,10 @@ import numpy as np
 
 import condo_sc as cs
 from condo_sc._anndata.columns import read_batches
-from condo_sc._fit.engine import Request, estimate, resolve
-from condo_sc._fit.study import Study
+from condo_sc._fit.engine import estimate, resolve
 from condo_sc._fit.options import Options
+from condo_sc._fit.request import Request
+from condo_sc._fit.study import Study
 from condo_sc._matrix import wrap
 from condo_sc._summary.summary import summarise
 
@@ -32,7 +33,7 @@ def fastest(work):
 def measure(n_cells, n_genes, n_batches):
     adata = cs.datasets.simulate(n_cells, n_genes, n_batches=n_batches, n_types=8, density=0.05, truth=False)
     matrix, options, columns = wrap(adata.X, None), Options(), np.arange(n_genes)
-    request = Request(read_batches(adata, "batch"), adata.obs[["cell_type"]], features=adata.var_names)
+    request = Request(read_batches(adata, "batch"), adata.obs[["cell_type"]], genes=adata.var_names)
 
     def unchecked():
         design = request.lay_out(options, n_genes)

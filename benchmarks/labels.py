@@ -16,9 +16,10 @@ from reference import STUDIES, load
 import condo_sc as cs
 from condo_sc._checks.labels import check_labels
 from condo_sc._design.labels import Labels
-from condo_sc._fit.engine import Request, resolve
-from condo_sc._fit.study import Study
+from condo_sc._fit.engine import resolve
 from condo_sc._fit.options import Options
+from condo_sc._fit.request import Request
+from condo_sc._fit.study import Study
 from condo_sc._matrix import wrap
 from condo_sc._summary.summary import summarise
 

@@ -20,7 +20,7 @@ def test_the_record_is_the_map():
     expected = original.X[source] * adata.varm["condo_scale"].T + adata.varm["condo_shift"].T
     np.testing.assert_allclose(adata.X[source], expected)
     record = adata.uns["condo"]
-    assert (record["schema_version"], record["sources"], record["target"]) == (1, ["s"], "t")
+    assert (record["sources"], record["target"]) == (["s"], "t")
     assert record["options"]["model"] == "mixture"
     assert record["overlap"]["n_cells"] == [300, 60, 60, 300]
     table = cs.get.parameters(adata)
@@ -131,6 +131,6 @@ def test_a_missing_damaged_or_newer_record_is_explained():
     del adata.varm["condo_shift"]
     with pytest.raises(ValueError, match="incomplete"):
         cs.get.parameters(adata)
-    adata.uns["condo"]["schema_version"] = 3
+    adata.uns["condo"]["schema_version"] = 99
     with pytest.raises(ValueError, match="Upgrade"):
         cs.get.parameters(adata)

@@ -10,7 +10,7 @@ from stored import load, save
 from studies import corrected, fitted, skewed
 
 import condo_sc as cs
-from condo_sc._anndata import record
+from condo_sc._anndata import writer
 from condo_sc._models import MODELS
 
 
@@ -28,7 +28,7 @@ def test_an_interrupt_at_any_line_leaves_both_or_neither(adata, key):
         def trace(frame, event, _, lines=lines):
             if event == "line" and next(lines, None) is None:
                 raise KeyboardInterrupt
-            return trace if frame.f_code is record.Recorder.write.__code__ else None
+            return trace if frame.f_code in (writer.Result.write.__code__, writer._assign.__code__) else None
 
         sys.settrace(trace)
         try:

@@ -70,7 +70,7 @@ def test_copy_and_out_write_nothing(adata):
         ({"key_added": "k", "out": True}, "writes nothing"),
         ({"copy": True, "out": True}, "writes nothing"),
         ({"obsm": "X_pca", "out": "X"}, "cannot be written"),
-        ({"use": "raw"}, "names no matrix"),
+        ({"use": "obsp.graph"}, "names no matrix"),
         ({"key_added": "a/b"}, "could not be saved"),
         ({"layer": "counts"}, "layers are 'a.b', and"),
     ],

@@ -53,7 +53,7 @@ def test_the_record_is_still_a_scale_and_a_shift(cells, tmp_path):
     own = (cells.obs["batch"] == "v2").to_numpy()
     line = np.maximum(adata.varm["condo_scale"][:, 0] * before[own] + adata.varm["condo_shift"][:, 0], before.min(0))
     np.testing.assert_allclose(adata.X[own][cells.X[own] > 0], line[cells.X[own] > 0], atol=1e-9)
-    assert adata.uns["condo"]["schema_version"] == 2
+    assert "condo_floor" in adata.varm
 
     adata.write_h5ad(tmp_path / "a.h5ad")
     cs.Correction.from_anndata(ad.read_h5ad(tmp_path / "a.h5ad")).save(tmp_path / "c.npz")
@@ -120,7 +120,7 @@ def test_rounded_values_and_repeated_samples_are_no_floor(seed):
     adata.X = adata.X.round(1)
     adata.X[1] = adata.X[0]
     cs.pp.correct(adata, *DESIGN)
-    assert adata.uns["condo"]["schema_version"] == 1
+    assert "condo_floor" not in adata.varm
 
 
 def test_a_gene_stuck_at_an_array_s_floor_is_not_stretched():

@@ -35,7 +35,7 @@ def arrays(n_cells=16, n_genes=60, seed=0):
 
 OTHERWISE = {
     "counts": (lambda x: x, "whole numbers"),
-    "unlogged": (lambda x: np.expm1(logged(x)), "look logged|normalised otherwise"),
+    "unlogged": (lambda x: np.expm1(logged(x)), "not logged"),
     "per million": (lambda x: logged(x, 1e6), "normalised otherwise"),
     "median size": (lambda x: logged(x, 5e3), "normalised otherwise"),
     "base 2": (lambda x: logged(x) / np.log(2), "normalised otherwise"),
@@ -48,7 +48,8 @@ OTHERWISE = {
 def test_one_batch_normalised_otherwise(form, odd):
     adata, (change, words) = counts(), OTHERWISE[form]
     mixed = np.where((adata.obs["batch"] == odd).to_numpy()[:, None], change(adata.X), logged(adata.X))
-    with pytest.warns(UserWarning, match=words):
+    # A scale and a shift can roughly undo another size or base, but cannot take a logarithm.
+    with pytest.raises(ValueError, match=words) if form in ("counts", "unlogged") else pytest.warns(match=words):
         cs.pp.fit(holding(adata, sp.csr_matrix(mixed)), *DESIGN)
 
 
@@ -57,10 +58,10 @@ def test_new_cells_normalised_otherwise(form, tmp_path):
     adata, (change, words) = counts(), OTHERWISE[form]
     cs.pp.fit(holding(adata, logged(adata.X)), *DESIGN).save(tmp_path / "c.npz")
     correction, new = cs.Correction.load(tmp_path / "c.npz"), holding(adata, change(adata.X))
-    with pytest.warns(UserWarning, match=words):
+    with pytest.raises(ValueError, match=words):
         cs.pp.apply(new[:, ::-1].copy(), correction)
     if form != "median size":  # Only whole cells show so small a factor.
-        with pytest.warns(UserWarning, match="missing from the data"), pytest.warns(UserWarning, match=words):
+        with pytest.warns(UserWarning, match="missing from the data"), pytest.raises(ValueError, match=words):
             cs.pp.apply(new[:, ::3].copy(), correction)
 
 
@@ -72,11 +73,19 @@ def test_new_cells_of_one_type_or_one_alone_pass():
         assert not np.array_equal(cs.pp.apply(adata[cells].copy(), correction, out=True), adata.X[cells])
 
 
-@pytest.mark.parametrize("change", [np.exp2, lambda x: x * np.log(2), lambda x: x + 6, lambda x: x - x.mean(axis=0)])
+@pytest.mark.parametrize("change", [lambda x: x * np.log(2), lambda x: x + 6, lambda x: x - x.mean(axis=0)])
 def test_new_arrays_on_another_scale(change):
     adata = arrays(40)
     with pytest.warns(UserWarning, match="normalised"):
         cs.pp.apply(holding(adata, change(adata.X)), cs.pp.fit(adata, *DESIGN))
+
+
+def test_arrays_without_their_logarithm_beside_ones_with_it():
+    adata = arrays(40)
+    with pytest.raises(ValueError, match="not logged"):
+        cs.pp.apply(holding(adata, np.exp2(adata.X)), cs.pp.fit(adata, *DESIGN))
+    with pytest.warns(UserWarning, match="batch 'v2' are not logged"):
+        cs.pp.fit(holding(adata, np.vstack([adata.X[:20], np.exp2(adata.X[20:])])), *DESIGN)
 
 
 def test_new_cells_that_were_centred_on_their_own():
@@ -94,9 +103,8 @@ def with_zeros(x, share, value=0):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (np.exp2, "do not look logged"),
-        (lambda x: np.exp2(x) - 30, "do not look logged"),
-        (lambda x: np.vstack([x[:20], np.exp2(x[20:])]), "batch 'v2' reach"),
+        (np.exp2, "not logged"),
+        (lambda x: np.exp2(x) - 30, "not logged"),
         (lambda x: np.vstack([x[:20], x[20:] * np.log(2)]), "base of the logarithm"),
         (lambda x: 1 / (1 + np.exp(8 - x)), "M-values"),
         (lambda x: 100 / (1 + np.exp(8 - x)), "M-values"),

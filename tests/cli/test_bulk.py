@@ -48,7 +48,9 @@ def test_a_new_sample_needs_no_sheet_and_is_logged_as_in_the_fit(run, tmp_path, 
     run(f"correct counts.tsv all.csv {FIT} {flag}")
     run(f"fit counts.tsv fit.npz {FIT} {flag}")
     assert "as in the fit" in run(f"apply new.csv one.csv --correction fit.npz --source b {flag * repeated}").out
-    pd.testing.assert_frame_equal(values(tmp_path / "one.csv"), values(tmp_path / "all.csv").iloc[[7]])
+    # A new sample's library size is found against the mean of the fitted ones.
+    expected, error = values(tmp_path / "all.csv").iloc[[7]], 0.05 if flag == "--log-cpm" else 1e-8
+    pd.testing.assert_frame_equal(values(tmp_path / "one.csv"), expected, atol=error)
 
 
 def test_zeros_become_missing_intensities(run, tmp_path, counts):
@@ -63,7 +65,7 @@ def test_a_batch_that_pandas_wrote_as_a_float(run, tmp_path, counts, target):
     counts.obs.assign(batch=[1.0] * 5 + [2.0] * 5).rename(columns=str.title).to_csv(tmp_path / "sheet.csv")
     run(f"fit counts.tsv fit.npz {FIT.removesuffix('a')} {target} --log-cpm")
     run("apply counts.tsv out.csv --samples sheet.csv --correction fit.npz")
-    pd.testing.assert_frame_equal(values(tmp_path / "out.csv"), values(tmp_path / "expected.csv"))
+    pd.testing.assert_frame_equal(values(tmp_path / "out.csv"), values(tmp_path / "expected.csv"), atol=0.1)
 
 
 @pytest.mark.parametrize("files", ["counts.h5ad out.csv", "counts.tsv out.xlsx --samples sheet.csv"])

@@ -18,7 +18,7 @@ def test_the_command_writes_what_the_function_does(tmp_path, capsys):
     cs.pp.integrate(adata, "batch", "label", n_comps=8)
     np.testing.assert_allclose(written.obsm["X_condo"], adata.obsm["X_condo"], atol=1e-5)
     pd.testing.assert_frame_equal(written.obs.astype(str), adata.obs.astype(str))
-    assert written.uns["condo_inferred"] == adata.uns["condo_inferred"]
+    assert written.uns["condo_inferred"]["condo_state"]["label_key"] == "label"
     assert (written.X != adata.X).nnz == 0
 
 

@@ -69,4 +69,4 @@ def test_the_flags_that_errors_name_mend_them(run, tmp_path, adata):
 def test_mistakes(run, adata):
     assert "same file" in run(f"correct expression.csv samples.csv {DESIGN} --overwrite", 1).err
     assert ".csv, .tsv" in run(f"correct expression.csv out.json {DESIGN}", 1).err
-    assert "TRUE or FALSE" in run(f"correct expression.csv out.csv {DESIGN} --fit-on outcome", 1).err
+    assert "True or False" in run(f"correct expression.csv out.csv {DESIGN} --fit-on outcome", 1).err

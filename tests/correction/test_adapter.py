@@ -141,7 +141,7 @@ def test_frozen_in_front_of_an_existing_model(sides):
         (lambda s, t, y, z: (s, t, y, None), "same ones"),
         (lambda s, t, y, z: (s, t, y, t[:, 0]), "number on one side"),
         (lambda s, t, y, z: (s, t, pd.DataFrame({"p": y}), pd.DataFrame({"q": z})), "same names"),
-        (lambda s, t, y, z: (s, t, y, np.char.upper(z)), "share no level"),
+        (lambda s, t, y, z: (s, t, y, np.char.add(z, "2")), "share no level"),
         (lambda s, t, y, z: (np.c_[s[:, :2], y], t, y, z), "only numbers"),
     ],
 )

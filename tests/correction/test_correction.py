@@ -134,9 +134,9 @@ def test_foreign_and_newer_files_are_refused(adata, correction, tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(ValueError, match="not a saved condo_sc correction"):
             cs.Correction.load(path)
-    header = json.dumps({"format": "condo_sc.Correction", "schema_version": 3})
+    header = json.dumps({"format": "condo_sc.Correction", "schema_version": 99})
     np.savez(tmp_path / "newer.npz", header=np.frombuffer(header.encode(), np.uint8))
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         cs.Correction.load(tmp_path / "newer.npz")
 
 
@@ -168,11 +168,12 @@ def test_an_embeddings_correction_is_not_applied_to_genes():
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [(lambda x: np.rint(np.expm1(x)), "raw counts"), (lambda x: x - 1, "centring")]
+    ("change", "message"),
+    [(lambda x: np.rint(np.expm1(x)), "raw counts"), (lambda x: x - 1, "undetected values are -1")],
 )
-def test_new_cells_that_are_normalised_otherwise_warn(change, message):
+def test_new_cells_that_are_normalised_otherwise_are_refused(change, message):
     adata = cs.datasets.simulate(400, 50)
     correction = fitted(adata, "cell_type", "v2", "v1")
     adata.X = change(adata.X.toarray())
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(ValueError, match=message):
         cs.pp.apply(adata, correction)

@@ -25,7 +25,7 @@ def test_each_level_is_corrected_as_if_alone(adata, options, tmp_path):
         part = adata[adata.obs["condition"] == level]
         np.testing.assert_allclose(part.layers["condo"], corrected(part.copy(), target=target, **options), atol=1e-9)
     correction = cs.Correction.from_anndata(load(save(adata, tmp_path / "cells.h5ad")))
-    assert (correction.within, correction.sources, adata.uns["condo"]["schema_version"]) == ("condition", ("d", "b"), 2)
+    assert (correction.within, correction.sources) == ("condition", ("d", "b"))
     del adata.obs["condition"], adata.obs["type"]
     np.testing.assert_allclose(cs.pp.apply(adata, correction, out=True), adata.layers["condo"])
 
@@ -70,4 +70,4 @@ def test_designs_that_do_not_nest_are_explained(adata):
 def test_a_paired_design_gets_one_donor_as_the_target_of_every_level(adata):
     correction = cs.pp.fit(adata[20:], "donor", "type", within="condition")
     assert correction.target == "two | ill, two | well"
-    assert not correction._notes["warnings"]
+    assert not correction._notes.warnings

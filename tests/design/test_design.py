@@ -133,7 +133,7 @@ def test_one_far_cell_makes_no_overlap():
     ("key", "value", "message"),
     [
         ("age", -999, "has the value -999"),
-        ("type", "nan", "text 'nan' counts as a level"),
+        ("type", "nan", "text 'nan' in 'type' is taken to mean"),
         ("type", "Cd4 ", "only in case"),
     ],
 )

@@ -48,16 +48,16 @@ def fitted():
     return cs.pp.log_cpm(oracles.counts(), min_count=50, copy=True)
 
 
-def test_a_new_sample_gets_the_values_that_it_would_have_had(fitted, tmp_path):
+def test_a_new_sample_gets_nearly_the_values_that_it_would_have_had(fitted, tmp_path):
     cs.pp.fit(fitted, "batch", "group", target="a").save(tmp_path / "fit.npz")
     fitted.copy().write_h5ad(tmp_path / "fitted.h5ad")
     for like in (cs.Correction.load(tmp_path / "fit.npz"), anndata.read_h5ad(tmp_path / "fitted.h5ad")):
         new = cs.pp.log_cpm(oracles.counts()[[7], ::-1], like=like, copy=True)
-        np.testing.assert_allclose(new.X[0, ::-1], fitted.X[7])
+        np.testing.assert_allclose(new.X[0, ::-1], fitted.X[7], atol=0.03)
 
 
 def test_genes_that_new_samples_lack_do_not_change_the_scale(fitted):
-    with pytest.warns(UserWarning, match="lack .* of the earlier genes"):
+    with pytest.warns(UserWarning, match="earlier data's genes are missing"):
         new = cs.pp.log_cpm(oracles.counts()[:, :350], like=fitted, copy=True)
     np.testing.assert_allclose(new.X, fitted[:, new.var_names].X, atol=0.15)
     with pytest.raises(ValueError, match="same annotation"):

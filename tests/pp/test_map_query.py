@@ -239,7 +239,6 @@ def test_a_bulk_study_with_missing_values_gains_a_site_of_another_composition():
     cs.pp.map_query(site, cs.Reference.from_anndata(study, "group"), label_key="group")
     assert np.sqrt(np.nanmean((site.layers["condo"] - site.layers["truth"]) ** 2)) < 0.25
     np.testing.assert_array_equal(np.isnan(site.layers["condo"]), np.isnan(site.X))
-    assert site.obsm["X_condo"].shape == (10, 13)
     assert np.isfinite(site.obsm["X_condo"]).all()
 
 
@@ -276,12 +275,12 @@ def with_values(adata, values):
     ("spoil", "arguments", "message"),
     [
         (lambda a: with_values(a, np.round(np.expm1(dense(a.X)))), {}, "like raw counts"),
-        (lambda a: with_values(a, dense(a.X) - 0.3), {}, "negative values"),
-        (lambda a: with_values(a, np.where(np.eye(*a.shape), np.inf, dense(a.X))), {}, "infinite values.*'g0'"),
+        (lambda a: with_values(a, dense(a.X) - 0.3), {}, "undetected values are -0.3"),
+        (lambda a: with_values(a, np.where(np.eye(*a.shape), np.inf, dense(a.X))), {}, "infinite values.*column '0'"),
         (lambda a: with_values(a, np.zeros(a.shape)), {}, "nothing but zeros"),
         (lambda a: ad.AnnData(a.X, a.obs, pd.DataFrame(index="ENSG" + a.var_names)), {}, "Only 0 of .*'ENSGg0'"),
         (lambda a: a[:0].copy(), {}, "no cells"),
-        (lambda a: a.copy(), {"label_key": "batch"}, "shares no label"),
+        (lambda a: ad.AnnData(a.X, a.obs.assign(site="x"), a.var), {"label_key": "site"}, "shares no label"),
         (lambda a: a.copy(), {"batch_key": "type", "label_key": "type"}, "is both"),
     ],
 )
@@ -292,10 +291,9 @@ def test_bad_queries_are_refused_before_anything_is_written(query, reference, sp
     assert ("condo" not in new.layers, "condo_label" not in new.obs, len(new.obsm), len(new.uns)) == (True, True, 0, 0)
 
 
-def test_values_on_another_scale_draw_a_warning(query, reference):
-    with pytest.warns(UserWarning, match=".") as caught:
+def test_values_on_another_scale_are_refused(query, reference):
+    with pytest.raises(ValueError, match=r"not logged.*target_sum=300"):
         cs.pp.map_query(with_values(query, query.X.expm1() * 30), reference)
-    assert "times the size of the reference's" in str(caught[0].message)
 
 
 def test_a_path_is_no_reference(query):

@@ -26,7 +26,7 @@ def test_shared_types_are_matched_and_private_ones_are_not(seed):
     confidence = adata.obs["condo_state_confidence"]
     assert (confidence[~matched] == 0).all()
     assert confidence[matched].between(0.2, 1).all()
-    assert adata.uns["condo_inferred"] == {"condo_state": {"label_key": ""}}
+    assert adata.uns["condo_inferred"]["condo_state"]["label_key"] == ""
 
 
 @pytest.mark.parametrize("n_types", [2, 7, 30])
@@ -88,7 +88,7 @@ def test_one_batch_s_labels_are_kept_and_extended_but_not_to_strangers():
     assert (obs["kind_confidence"][obs["batch"] == "b0"] == 1).all()
     assert obs["kind"][obs["truth"] == "t3"].astype(str).str.startswith("state ").mean() > 0.9
     assert obs["kind"][obs["truth"] == "t4"].isna().all()
-    assert adata.uns["condo_inferred"] == {"kind": {"label_key": "label"}}
+    assert adata.uns["condo_inferred"]["kind"]["label_key"] == "label"
 
 
 def test_a_few_labels_anywhere_name_all_cells_even_of_a_private_type():
@@ -126,7 +126,7 @@ def test_an_embedding_can_be_matched_in_a_copy():
 def test_a_batch_that_was_left_as_counts_is_named():
     adata = make_cells([[50, 50], [40, 40]])
     adata.X = np.where((adata.obs["batch"] == "b1").to_numpy()[:, None], adata.X.rint().toarray(), adata.X.toarray())
-    with pytest.warns(UserWarning, match="values of batch 'b1' look like raw counts"):
+    with pytest.raises(ValueError, match="batch 'b1' are whole numbers"):
         cs.pp.match(adata, "batch")
 
 

@@ -59,8 +59,8 @@ def test_version_1_opens_and_labels():
 
 
 def test_a_later_version_asks_for_an_upgrade(saved):
-    rewrite(saved, {"schema_version": 2})
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    rewrite(saved, {"schema_version": 99})
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         cs.Reference.load(saved)
 
 
@@ -109,9 +109,9 @@ def test_axes_read_the_marked_genes_or_those_that_vary(atlas):
     [
         ({"label_key": "celltype"}, KeyError, "not a column.*'type'"),
         ({"label_key": "barcode"}, ValueError, "160 labels for 160 cells"),
-        ({"label_key": "score"}, ValueError, "holds measurements"),
+        ({"label_key": "score"}, ValueError, "holds fractions"),
         ({"label_key": "nothing"}, ValueError, "No cell has a label"),
-        ({"label_key": "type", "layer": "log"}, KeyError, "no layer 'log'"),
+        ({"label_key": "type", "layer": "log"}, KeyError, "no 'layers.log'"),
         ({"label_key": "type", "n_comps": 0}, ValueError, "n_comps must be"),
     ],
 )
@@ -125,7 +125,7 @@ def test_mistakes(atlas, arguments, error, message):
 def test_bad_values_and_names(atlas):
     with pytest.raises(ValueError, match="No gene varies"):
         cs.Reference.from_anndata(ad.AnnData(np.full((160, 3), 0.1), atlas.obs), "type")
-    with pytest.warns(UserWarning, match="raw counts"):
+    with pytest.raises(ValueError, match="raw counts"):
         cs.Reference.from_anndata(ad.AnnData(atlas.X.expm1().rint(), atlas.obs), "type")
     repeated = atlas.copy()
     repeated.var_names = ["g1", *atlas.var_names[1:]]

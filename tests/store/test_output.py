@@ -1,7 +1,6 @@
 """No output moves into place unless it is whole, and the only one."""
 
 import shutil
-from argparse import Namespace
 from dataclasses import dataclass
 
 import anndata as ad
@@ -14,11 +13,12 @@ from stored import DESIGN, LAYOUTS, assert_rest_kept, assert_same, cells, conten
 
 import condo_sc as cs
 from condo_sc._anndata import streaming
+from condo_sc._anndata.outline import outline
 from condo_sc._anndata.slots import Slot
-from condo_sc._cli.data import open_data
+from condo_sc._anndata.writer import Result
 from condo_sc._matrix import disk, wrap
 from condo_sc._matrix.operation import Assignment, Form, Operation
-from condo_sc._store.opening import open_root
+from condo_sc._store.opening import open_root, opened
 from condo_sc._store.results import write_result
 
 
@@ -146,12 +146,11 @@ def test_of_two_commands_for_one_output_the_slower_fails(run, tmp_path, monkeypa
 def test_annotations_are_written_from_the_outline(tmp_path, kind, new):
     adata = furnished()
     paths = {"input": save(adata, tmp_path / f"in.{kind}"), "output": tmp_path / f"out.{new}"}
-    with open_data(Namespace(**paths, samples=None, writes="data"), Slot(), [], []) as data:
-        for each in (adata, data.adata):
-            each.obs["state"] = pd.Categorical(["a", None] * 300)
-            each.obsm["X_pca"], each.obsm["new"] = np.ones((600, 2)), np.zeros((600, 3))
-            each.uns["more"] = {"k": 3}
-        data.write([], ["obs", "obsm/X_pca", "obsm/new", "uns/more"])
+    arrays = {Slot("obs", "state"): pd.Categorical(["a", None] * 300), Slot("obsm", "X_pca"): np.ones((600, 2))}
+    written = Result(arrays=arrays | {Slot("obsm", "new"): np.zeros((600, 3))}, notes={"more": {"k": 3}})
+    with opened(paths["input"]) as root:
+        streaming.write(root, paths["output"], new == "zarr", outline(root, Slot()), written)
+    written.deliver(adata)
     result = load(paths["output"])
     assert_rest_kept(result, adata)
     assert result.uns["more"] == {"k": 3}
@@ -159,10 +158,10 @@ def test_annotations_are_written_from_the_outline(tmp_path, kind, new):
 
 def test_the_command_knows_how_the_input_was_normalised(run, tmp_path):
     adata = cells()
-    adata.uns["condo_normalisation"] = {"method": "log_cpm"}
+    adata.uns["log1p"], adata.uns["condo_normalisation"] = {"base": 2}, {"method": "log_cpm"}
     save(adata, tmp_path / "in.h5ad")
     run(f"fit in.h5ad fit.npz {DESIGN}")
-    assert cs.Correction.load(tmp_path / "fit.npz")._notes["normalisation"] == {"method": "log_cpm"}
+    assert cs.Correction.load(tmp_path / "fit.npz")._values.normalisation == {"method": "log_cpm"}
 
 
 @dataclass(frozen=True)

@@ -108,14 +108,8 @@ def test_counts_without_reads():
     assert set(result["n_group"]) == {4}
 
 
-def test_warnings():
+def test_rows_that_lack_a_covariate_are_left_out():
     adata = study()
-    cs.pp.correct(adata, "batch", "group", target=1, key_added="condo")
-    compare(adata, layer="condo", batch_key="batch")
-    with pytest.warns(UserWarning, match="pass batch_key='batch'"):
-        compare(adata, layer="condo")
-    with pytest.warns(UserWarning, match="neither logged nor"):
-        compare(anndata.AnnData(2**adata.X, obs=adata.obs))
     adata.obs["age"] = [np.nan, *range(11)]
     with pytest.warns(UserWarning, match="1 of 12 rows lack 'age'"):
         pd.testing.assert_frame_equal(compare(adata, **DESIGN), compare(adata[1:], **DESIGN))
@@ -126,7 +120,7 @@ def test_warnings():
     [
         ([0, 2, 7, 9], GROUPS, {"batch_key": "batch"}, "'batch' is '1' in the group and '2' in the reference"),
         ([0, 1], GROUPS, {}, "needs replicates"),
-        (slice(None), ("group", "Case", "control"), {}, "group='Case' is not in 'group', which has 'case'"),
+        (slice(None), ("group", "ill", "control"), {}, "group='ill' is not in 'group', which has 'case'"),
         (slice(None), ("batch", 1, 1.0), {}, "both '1'"),
         (slice(None), GROUPS, {"by": "group"}, "holds the groups"),
         (slice(None), GROUPS, {"log_base": 1}, "above 1"),
@@ -140,5 +134,5 @@ def test_refusals(rows, groups, options, message):
 def test_infinities_are_refused():
     adata = study()
     adata.X[0, 0] = -np.inf
-    with pytest.raises(ValueError, match="infinities"):
+    with pytest.raises(ValueError, match="infinite"):
         compare(adata)

@@ -13,13 +13,13 @@ from .._design.within import as_text, cross
 from .._maps.base import NAMES
 from .._matrix.operation import Assignment
 from .._utils.messages import listing, option, warn
-from .columns import column, read_batches, warn_of_unassigned
+from .columns import column, read_batches, read_labels, warn_of_unassigned
 
 
 def assign(adata: AnnData, correction: Correction, batches: Labels | None = None) -> Assignment:
     """The batches are by default those of :func:`known_batches`."""
     batches = known_batches(adata, correction) if batches is None else batches
-    technical = read_technical(adata, correction._notes.get("remove", {}))
+    technical = read_technical(adata, correction._notes.remove)
     if technical:
         technical[correction.batch_key] = as_text(batches)
     if correction._map.reads_names:
@@ -31,9 +31,9 @@ def known_batches(adata: AnnData, correction: Correction, batches: Labels | None
     """The batches as the correction names them, which are split by level where they crossed those of `within`."""
     if batches is None and not correction.batch_key:  # A query that was mapped as one batch.
         return Labels("", correction.sources, np.zeros(adata.n_obs, int))
-    batches = read_batches(adata, correction.batch_key) if batches is None else batches
-    if correction.within and correction._notes["within"]["crossed"]:
-        return cross(batches, Labels.from_column(column(adata, "obs", correction.within, "within")))
+    batches = read_batches(adata, correction.batch_key, correction._batches) if batches is None else batches
+    if (within := correction._notes.within) and within.crossed:
+        return cross(batches, read_labels(adata, within.key, "within"))
     return batches
 
 
@@ -60,15 +60,10 @@ def read_technical(adata: AnnData, numeric: dict[str, bool]) -> dict[str, np.nda
         values = column(adata, "obs", name, "remove").infer_objects()
         if is_number and not (is_continuous(values) and not np.isinf(values.dropna()).any()):
             raise ValueError(f"{name!r} is removed as a curve, so it must hold finite numbers, or NaN where unknown.")
-        technical[name] = values.to_numpy(float, na_value=np.nan) if is_number else as_text(Labels.from_column(values))
+        technical[name] = (
+            values.to_numpy(float, na_value=np.nan) if is_number else as_text(read_labels(adata, name, "remove"))
+        )
     return technical
-
-
-def warn_of_gaps(cells: Assignment, correction: Correction) -> None:
-    for name in correction.remove:
-        values = cells.technical[name]
-        if n_cells := int((np.isnan(values) if values.dtype.kind == "f" else values == "").sum()):
-            warn(f"{n_cells:,} cells have no value of {name!r}, so its effect stays in them.")
 
 
 def new_batches(adata: AnnData, correction: Correction, batch_key: str | None, source: object) -> Labels:
@@ -77,7 +72,7 @@ def new_batches(adata: AnnData, correction: Correction, batch_key: str | None, s
             "source says that all cells are from one batch, and batch_key that they differ. Give only one."
         )
     if source is not None:
-        batches = Labels("source", (as_label(source),), np.zeros(adata.n_obs, int))
+        batches = Labels("", (as_label(source),), np.zeros(adata.n_obs, int))
     elif batch_key is None and correction.batch_key not in adata.obs.columns:
         raise KeyError(
             f"adata.obs has no column {correction.batch_key!r} to tell the cells' batches. Name another with "
@@ -85,9 +80,9 @@ def new_batches(adata: AnnData, correction: Correction, batch_key: str | None, s
             f"{option('source', correction.sources[0])}."
         )
     else:
-        batches = read_batches(adata, correction.batch_key if batch_key is None else batch_key)
+        batches = read_batches(adata, correction.batch_key if batch_key is None else batch_key, correction._batches)
     batches = known_batches(adata, correction, batches)
-    known = {*correction.sources, *correction._references.values(), *correction._bystanders}
+    known = set(correction._batches)
     if source is not None:
         known -= set(correction._bystanders)
     if unknown := [label for label in batches.labels if label not in known]:

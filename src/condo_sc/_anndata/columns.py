@@ -1,16 +1,18 @@
-"""Reading batches, confounders and selections from ``obs`` and ``var``."""
+"""Reading batches, labels, confounders and selections from ``obs``."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from pandas.api.types import infer_dtype
+from pandas.api.types import infer_dtype, is_float_dtype
 
-from .._design.labels import Labels, as_list
+from .._design.labels import UNLABELLED, Labels, as_label, as_list, tidy
 from .._utils.messages import listing, option, warn
+
+_FLAGS = dict.fromkeys(("true", "t", "yes", "1"), True) | dict.fromkeys(("false", "f", "no", "0"), False)
 
 
 def check_anndata(adata: object) -> None:
@@ -24,7 +26,7 @@ def check_anndata(adata: object) -> None:
 
 
 def column(adata: AnnData, axis: str, name: str, argument: str) -> pd.Series:
-    """One column of ``obs`` or ``var``, in memory."""
+    """One column of ``obs`` or ``var`` as it is stored, in memory."""
     table = getattr(adata, axis)
     if not isinstance(name, str | int) or name not in table.columns:
         # A modality does not know its parent.
@@ -36,14 +38,33 @@ def column(adata: AnnData, axis: str, name: str, argument: str) -> pd.Series:
     return table[name] if isinstance(table, pd.DataFrame) else table[[name]].to_memory()[name]
 
 
-def read_batches(adata: AnnData, batch_key: str) -> Labels:
+def read_labels(adata: AnnData, key: str, argument: str, named: Iterable[object] = ()) -> Labels:
+    """Any column of groups. `named` are labels, or lists of them, that the user or a saved fit has spelled out."""
+    spelled = [as_label(label) for some in named if some is not None for label in as_list(some)]
+    return Labels.from_column(tidy(column(adata, "obs", key, argument), spelled))
+
+
+def read_batches(adata: AnnData, batch_key: str, named: Iterable[object] = (), removes: bool = False) -> Labels:
+    """`removes` says that the call takes further technical columns."""
     if isinstance(batch_key, list | tuple | set | pd.Index | np.ndarray):
         first, *others = map(str, batch_key) if len(batch_key) else ("batch",)
         raise TypeError(
-            f"batch_key is one column, not a list. Give the main one, and further technical factors in remove, as in "
-            f"batch_key={first!r}, remove={others!r}."
+            "batch_key is one column, not a list. "
+            + (
+                f"Give the main one, and the others in remove, as in batch_key={first!r}, remove={others!r}."
+                if removes
+                else f"Join them into one, as in adata.obs[{[first, *others]!r}].astype(str).agg('-'.join, axis=1)."
+            )
         )
-    return Labels.from_column(column(adata, "obs", batch_key, "batch_key"))
+    return read_labels(adata, batch_key, "batch_key", named)
+
+
+def read_types(adata: AnnData, label_key: str, named: Sequence[str] = ()) -> Labels:
+    """A column of cell types or the like, which some cells may lack."""
+    values = column(adata, "obs", label_key, "label_key")
+    if is_float_dtype(values) and (values.dropna() % 1).any():
+        raise ValueError(f"{option('label_key', label_key)} holds fractions. Name a column of labels, such as types.")
+    return Labels.from_column(tidy(values, named, UNLABELLED))
 
 
 def warn_of_unassigned(batches: Labels) -> None:
@@ -51,15 +72,19 @@ def warn_of_unassigned(batches: Labels) -> None:
         warn(f"{n_cells:,} cells have no batch in {batches.key!r} and are left unchanged.")
 
 
-def read_confounders(adata: AnnData, confounder_keys: str | Sequence[str] | None, batch_key: str) -> pd.DataFrame:
+def read_confounders(
+    adata: AnnData, confounder_keys: str | Sequence[str] | None, batch_key: str, verbatim: bool = False
+) -> pd.DataFrame:
+    """Text is kept `verbatim` for a kernel, to which it may be data and no label."""
     keys = [] if confounder_keys is None else list(dict.fromkeys(as_list(confounder_keys)))
     if batch_key in keys:
         raise ValueError(
             f"{batch_key!r} is both {option('batch_key')} and in {option('confounder_keys')}. Confounders are the "
             "biology to keep, such as the cell type; leave the batch out of them."
         )
-    columns = {key: column(adata, "obs", key, "confounder_keys").array for key in keys}
-    return pd.DataFrame(columns, index=adata.obs_names).infer_objects()
+    columns = {key: column(adata, "obs", key, "confounder_keys") for key in keys}
+    arrays = {key: (values if verbatim else tidy(values)).array for key, values in columns.items()}
+    return pd.DataFrame(arrays, index=adata.obs_names).infer_objects()
 
 
 def select_cells(adata: AnnData, fit_on: Any) -> np.ndarray | None:
@@ -67,31 +92,17 @@ def select_cells(adata: AnnData, fit_on: Any) -> np.ndarray | None:
     if fit_on is None:
         return None
     values = column(adata, "obs", fit_on, "fit_on") if isinstance(fit_on, str) else fit_on
-    return _mask(values, adata.obs_names, "fit_on", "cell")
+    return as_mask(values, adata.obs_names, "fit_on", "cell", is_column=isinstance(fit_on, str))
 
 
-def select_features(adata: AnnData, genes: Any, features: pd.Index, embedding: bool) -> np.ndarray:
-    """The features to correct, as a mask."""
-    if not len(features):
-        raise ValueError("The matrix has no features to correct. Check the filtering of genes that came before.")
-    if genes is None:
-        return np.ones(len(features), bool)
-    if embedding:
-        raise ValueError(f"{option('genes')} selects among genes, but an embedding is being corrected. Leave it out.")
-    if isinstance(genes, str) and (genes in adata.var.columns or genes not in features):
-        return _mask(column(adata, "var", genes, "genes"), features, "genes", "gene")
-    names = as_list(genes)
-    if infer_dtype(names) != "string":
-        return _mask(genes, features, "genes", "gene")
-    if len(unknown := pd.Index(names).difference(features, sort=False)):
-        raise KeyError(f"genes {listing(unknown, 5)} are not in adata.var_names, which start {listing(features[:3])}.")
-    return features.isin(names)
-
-
-def _mask(values: Any, names: pd.Index, argument: str, noun: str) -> np.ndarray:
+def as_mask(values: Any, names: pd.Index, argument: str, noun: str, is_column: bool) -> np.ndarray:
+    """R and spreadsheets store a column of flags as 0 and 1, or as text. In a list, numbers could be positions."""
     if isinstance(values, pd.Series) and values.index.is_unique and names.isin(values.index).all():
         values = values.reindex(names)
     values = pd.Series(np.asarray(as_list(values) if np.ndim(values) != 1 else values))
+    if is_column and infer_dtype(values) != "boolean":
+        flags = {value: _FLAGS.get(as_label(value).strip().casefold()) for value in values.dropna().unique()}
+        values = values if None in flags.values() else values.map(flags)
     if infer_dtype(values) != "boolean" or len(values) != len(names):
         raise ValueError(
             f"{option(argument)} must be True or False for each of the {len(names):,} {noun}s, but it has "

@@ -1,7 +1,9 @@
 """An AnnData whose matrices stay in their file."""
 
-from anndata import AnnData
+import numpy as np
+from anndata import AnnData, Raw
 from anndata.io import read_elem
+from scipy.sparse import csr_matrix
 
 from .._store.elements import Element, any_format, check_known, children, is_known, is_matrix, kind, members, on_disk
 from .._store.records import records, varm_keys
@@ -25,17 +27,22 @@ def outline(root: Element, slot: Slot) -> AnnData:
     stored |= {Slot("obsm", key): element for key, element in embeddings.items()}
     if "X" in root and kind(root["X"]) != "null":
         stored[Slot()] = root["X"]
-    if slot not in stored:
+    if "X" in (raw := members(root.get("raw"))) and is_known(raw["X"]) and is_matrix(raw["X"]):
+        adata._raw = Raw(adata, on_disk(raw["X"]), read_elem(raw["var"]))
+    if slot not in stored and not slot.exists(adata):
         raise KeyError(
             f"The input has no {str(slot)!r}. Its layers (--layer) are {listing(sorted(layers))}, and its "
-            f"embeddings (--obsm) {listing(sorted(embeddings))}."
+            f"embeddings (--obsm) {listing(sorted(embeddings))}." + (" --use raw reads its raw values." if raw else "")
         )
-    check_known(stored[slot])
-    if not is_matrix(stored[slot]):
-        slot.write(adata, read_elem(stored[slot]))
+    if slot in stored:
+        check_known(stored[slot])
+        if not is_matrix(stored[slot]):
+            slot.write(adata, read_elem(stored[slot]))
     for place, element in stored.items():
         if is_known(element) and is_matrix(element):
             place.write(adata, on_disk(element))
+        elif not place.exists(adata):  # Its name is taken all the same.
+            place.write(adata, np.empty((adata.n_obs, 0)) if place.embedding else csr_matrix(adata.shape))
     return adata
 
 

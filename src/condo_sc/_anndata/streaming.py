@@ -1,6 +1,6 @@
 """Writing a copy of a file with results in it, which moves into place only once it has been read back."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,13 @@ from .._store.copying import Writer, copiers, keep_attributes, write_mapping, wr
 from .._store.elements import Element, any_format, children, kind, on_disk
 from .._store.inventory import Place, check_readable, describe, inventory
 from .._store.opening import descendants, open_root, opened
-from .._store.records import varm_keys
 from .._store.results import check_room, write_result
 from .._utils.atomic import atomic_path
 from .._utils.messages import listing
+from .delivery import Delivery
 from .outline import read_records
-from .record import Recorder
 from .slots import Slot
-from .workflow import Delivery
+from .writer import Result
 
 Changes = dict[Place, Writer | None]
 """What differs from the input. None stands for a deletion."""
@@ -42,26 +41,24 @@ def check_copyable(root: Element, path: Path, as_zarr: bool) -> None:
         )
 
 
-def write(
-    root: Element, path: Path, as_zarr: bool, adata: AnnData, deliveries: Sequence[Delivery], also: Sequence[str]
-) -> None:
-    """Write a copy of `root` with the results and their records, and with the paths in `also` from its outline."""
+def write(root: Element, path: Path, as_zarr: bool, adata: AnnData, result: Result) -> None:
+    """Write a copy of `root` with a result in it. `adata` is its outline, and takes the result too."""
     zarr_format = (root.metadata.zarr_format if isinstance(root, zarr.Group) else 2) if as_zarr else 0
-    for delivery in deliveries:
-        _recorder(delivery).warn_of_raw("raw" in root and kind(root["raw"]) != "null")
-        if isinstance(delivery.job.matrix, OnDisk):
-            check_room(delivery.job.matrix, delivery.correction._map, path.parent)
+    result.warn_of_raw(adata)
+    for delivery in result.deliveries:
+        if isinstance(delivery.source.matrix, OnDisk) and delivery.result is None:
+            check_room(delivery.source.matrix, delivery.operation, path.parent)
     with atomic_path(path) as scratch, any_format():
         try:
             with open_root(scratch, "w", zarr_format) as out:
-                changes = _fill(root, out, adata, deliveries, [tuple(name.split("/", 1)) for name in also])
+                changes = _fill(root, out, adata, result)
                 shapes = {place: getattr(_value(adata, place), "shape", ()) for place in changes if changes[place]}
                 if zarr_format:
                     zarr.consolidate_metadata(out.store)
         except OSError as error:
             raise OSError(f"{str(path)!r} was not written. Is the disk full, or the input damaged? {error}") from error
         try:
-            _verify(root, scratch, changes, shapes, [_recorder(delivery).name for delivery in deliveries])
+            _verify(root, scratch, changes, shapes, [output.name for output in result.outputs])
         except Exception as error:
             raise OSError(
                 f"{str(path)!r} was not written, since it did not read back as it should ({error}). Read the input in "
@@ -69,33 +66,35 @@ def write(
             ) from error
 
 
-def _fill(
-    root: Element, out: Element, adata: AnnData, deliveries: Sequence[Delivery], also: Sequence[Place]
-) -> Changes:
-    results: dict[Slot, Any] = {}
+def _fill(root: Element, out: Element, adata: AnnData, result: Result) -> Changes:
+    matrices: dict[Slot, Any] = {}
 
-    def deliver(delivery: Delivery, group: Element, key: str) -> None:
-        matrix, slot = delivery.job.matrix, _recorder(delivery).written
-        if isinstance(matrix, OnDisk):
-            results[slot] = on_disk(write_result(matrix, delivery.correction._map, delivery.cells, group, key))
+    def deliver(delivery: Delivery, slot: Slot, group: Element, key: str) -> None:
+        if isinstance(matrix := delivery.source.matrix, OnDisk) and delivery.result is None:
+            matrices[slot] = on_disk(write_result(matrix, delivery.operation, delivery.cells, group, key))
         else:
-            results[slot] = delivery.compute()
-            write_value(results[slot], root["obs"], group, key)
+            matrices[slot] = delivery.compute()
+            write_value(matrices[slot], root["obs"], group, key)
 
-    def from_outline(place: Place, group: Element, key: str) -> None:
-        write_value(_value(adata, place), root["obs"], group, key)
+    def writer(value: Any) -> Writer:
+        return partial(write_value, value, root["obs"])
 
     out.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
     keep_attributes(root, out)
-    changes: Changes = {place: partial(from_outline, place) for place in also}
-    changes |= {_place(_recorder(delivery).written): partial(deliver, delivery) for delivery in deliveries}
+    slots = [output.slot for output in result.outputs]
+    changes: Changes = {_place(slot): writer(values) for slot, values in result.arrays.items() if slot.embedding}
+    for delivery, slot in zip(result.deliveries, slots, strict=True):
+        changes[_place(slot)] = partial(deliver, delivery, slot)
     # A record holds a digest of its result, so the matrices come first.
     _write_parts(root, out, _MATRICES, changes)
-    for delivery in deliveries:
-        recorder = _recorder(delivery)
-        changes |= dict.fromkeys(_places_of_record(adata, recorder.name))
-        recorder.write(adata, results[recorder.written], delivery.correction, delivery.changed)
-        changes |= {place: partial(from_outline, place) for place in _places_of_record(adata, recorder.name)}
+    before = {name: dict(getattr(adata, name)) for name in ("uns", "varm")}
+    result.write(adata, [matrices[slot] for slot in slots])
+    for name, old in before.items():
+        new = getattr(adata, name)
+        changes |= {(name, key): None for key in old if key not in new}
+        changes |= {(name, key): writer(new[key]) for key in new if new[key] is not old.get(key)}
+    if any(slot.attribute == "obs" for slot in result.arrays):
+        changes["obs",] = writer(adata.obs)
     _write_parts(root, out, {*children(root), *_MAPPINGS}.difference(_MATRICES), changes)
     return changes
 
@@ -134,16 +133,5 @@ def _value(adata: AnnData, place: Place) -> Any:
     return value[place[1]] if place[1:] else value
 
 
-def _recorder(delivery: Delivery) -> Recorder:
-    assert delivery.job.recorder is not None
-    return delivery.job.recorder
-
-
 def _place(slot: Slot) -> Place:
     return ("X",) if slot.key is None else (slot.attribute, slot.key)
-
-
-def _places_of_record(adata: AnnData, name: str) -> list[Place]:
-    if name not in adata.uns:
-        return []
-    return [("uns", name), *(("varm", key) for key in varm_keys(name, adata.uns[name]).values())]

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from .._stats.genes import top_genes
-from .evidence import Evidence
-from .values import LARGEST_LOGARITHM
+from .._summary.evidence import Evidence
 
 _FEWEST_GENES, _FEWEST_CELLS = 5, 3
 # A batch is searched if its mean squared distance from its centre is this many times that of its typical cell.
@@ -21,14 +20,12 @@ _HARMFUL = 0.25
 def find_failed(evidence: Evidence) -> np.ndarray:
     """The positions of such cells. Only a batch whose moments point to them is read again."""
     design, n_genes = evidence.design, len(evidence.columns)
-    # Among unlogged values some sample always stands out, and they have a warning of their own.
-    logged = np.mean(np.fmax.reduce(evidence.values, axis=1) > LARGEST_LOGARITHM) < 0.5 or evidence.negative
-    batches = _suspicious(evidence) if logged and n_genes >= _FEWEST_GENES else np.empty(0, int)
+    batches = _suspicious(evidence) if n_genes >= _FEWEST_GENES else np.empty(0, int)
     cells = np.flatnonzero(np.isin(design.cell_batch, batches) & (design.cell_stratum >= 0))
     if not len(cells):
         return cells
     if np.isin(cells, evidence.cells).all():
-        genes, values = np.arange(n_genes), evidence.values[np.searchsorted(evidence.cells, cells)]
+        genes, values = np.arange(n_genes), evidence.rows[np.searchsorted(evidence.cells, cells)]
     else:
         n_searched = max(_SEARCHED_VALUES // len(cells), _FEWEST_SEARCHED_GENES)
         genes = top_genes(evidence.variance[batches].max(axis=0), n_searched)
@@ -47,7 +44,7 @@ def find_failed(evidence: Evidence) -> np.ndarray:
 
 def _suspicious(evidence: Evidence) -> np.ndarray:
     batch = evidence.design.cell_batch[evidence.cells]
-    distance = pd.Series(_mean_square(evidence.values - evidence.mean[batch]))
+    distance = pd.Series(_mean_square(evidence.rows - evidence.mean[batch]))
     typical = np.full(len(evidence.summaries), distance.median())
     own = distance.groupby(batch).agg(["median", "size"])
     own = own[own["size"] >= _FEWEST_CELLS]

@@ -1,29 +1,20 @@
 """Undetected values that are not exactly zero: at another constant, or around zero."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from .._matrix.floor import Lowered, minima
-from .evidence import Evidence
+from .._matrix.floor import Floor, minima
+from .._summary.evidence import Evidence
+from .._values.recognise import rounding_error
 
-# Of the range of the values: what float32 arithmetic, or six digits in a table, may leave of a difference.
-_ROUNDING = 1e-6
 # The share of the values that must be tied at the bottom: of the whole matrix, or each of its own gene.
 _AT_ONE_FLOOR, _AT_OWN_FLOOR = 0.005, 0.05
 # A simpler floor is preferred if it holds this share of the ties.
 _EXPLAINED = 0.8
 
 
-def rounding_error(values: np.ndarray) -> float:
-    """The difference below which two of these values count as equal."""
-    known = values[~np.isnan(values)]
-    return float(_ROUNDING * (np.ptp(known) + np.abs(known).max() / 8)) if len(known) else 0.0
-
-
-def find_floor(evidence: Evidence) -> Lowered | None:
-    """The matrix less its floor, if many values are tied at one other than zero. Only then is it read again."""
-    batch, values = evidence.design.cell_batch, evidence.values
+def find_floor(evidence: Evidence) -> Floor | None:
+    """The floor, if many values are tied at one other than zero. Only then is the matrix read again."""
+    batch, values = evidence.design.cell_batch, evidence.rows
     if not evidence.summaries[0].moments.fractional or (
         not evidence.negative and (evidence.rate < 1).any(axis=1).all()
     ):
@@ -43,7 +34,7 @@ def find_floor(evidence: Evidence) -> Lowered | None:
     spread = np.sqrt(evidence.variance.mean())
     floor = np.where(held.sum(axis=axes, keepdims=True) > 1, floor, floor - spread)
     floor = np.where(np.isfinite(floor) & (np.abs(floor) > tolerance), floor, 0.0)
-    return Lowered(evidence.matrix, batch, floor, tolerance) if floor.any() or evidence.negative else None
+    return Floor(floor, tolerance) if floor.any() or evidence.negative else None
 
 
 def _has_floor(values: np.ndarray, tolerance: float) -> bool:
@@ -64,16 +55,10 @@ def _has_floor(values: np.ndarray, tolerance: float) -> bool:
     return bool(one or below.sum() > max(_AT_OWN_FLOOR * n_values, 3 * above.sum(), 20))
 
 
-def without_stray_negatives(evidence: Evidence) -> Evidence | None:
-    """The evidence read as non-negative, if zeros abound and nothing shows a value clearly below them."""
-    tolerance = rounding_error(evidence.values)
-    parts = [part for one in evidence.summaries for part in (one.moments, one.outside)]
-    if evidence.zero_share < _AT_OWN_FLOOR or (evidence.values < -tolerance).any():
-        return None
-    if any((part.mean < -tolerance).any() for part in parts):
-        return None
-    for part in parts:
-        stray = part.mean <= 0
-        part.nonzero[stray], part.mean[stray], part.m2[stray], part.largest[stray] = 0, 0, 0, 0
-        part.negative = False
-    return replace(evidence)
+def has_stray_negatives(evidence: Evidence) -> bool:
+    """Whether zeros abound, and nothing shows a value clearly below them."""
+    tolerance = rounding_error(evidence.rows)
+    means = (part.mean for one in evidence.summaries for part in (one.moments, one.outside))
+    return evidence.zero_share >= _AT_OWN_FLOOR and not any(
+        (part < -tolerance).any() for part in (evidence.rows, *means)
+    )

@@ -4,8 +4,8 @@ import numpy as np
 
 from .._design.design import Design
 from .._maps.base import Map, Status
+from .._summary.evidence import Evidence
 from .._utils.messages import listing, option, warn
-from .evidence import Evidence
 
 _FEWEST_GENES = 20
 # A gene is overstretched if its scale is this many times the usual one, and takes it this far past the largest value.

@@ -5,66 +5,53 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._anndata import workflow
-from .._anndata.columns import column
-from .._anndata.slots import resolve_input, resolve_output
-from .._anndata.workflow import Delivery, Job
+from .._anndata.claims import Output
+from .._anndata.correcting import for_fitted_cells, for_new_cells, learn, plan_output, summary
+from .._anndata.delivery import Delivery
+from .._anndata.writer import Result
 from .._correction.correction import Correction
-from .._fit.options import Options, check_n_jobs
+from .._fit.options import Options
 from .._utils.messages import listing
-from . import tables
 from .data import Data, open_data
 from .report import reporting
+from .tables import say
 
 
 def run_correct(args: Namespace) -> None:
-    with _learned(args) as (data, job, correction):
-        delivery = workflow.for_fitted_cells(job, correction)
-        with reporting(data, delivery):
-            data.write([delivery])
-            _say(args, _fit_summary(correction), _output_summary(args, delivery))
+    with _learned(args) as (data, output, correction):
+        delivery = for_fitted_cells(data.source, output, correction)
+        with reporting(data, correction):
+            data.write(Result([delivery]))
+            say(args, _fit_summary(correction), _output_summary(args, delivery))
 
 
 def run_fit(args: Namespace) -> None:
     with _learned(args) as (_, _, correction):
         correction.save(args.output)
-    _say(args, _fit_summary(correction), f"Saved the correction to {str(args.output)!r}.")
+    say(args, _fit_summary(correction), f"Saved the correction to {str(args.output)!r}.")
 
 
 def run_apply(args: Namespace) -> None:
-    check_n_jobs(args.n_jobs)
-    correction, slot = Correction.load(args.correction), resolve_input(args.layer, args.obsm, None)
-    written = resolve_output(slot, args.key_added, False, False, correction._map.EMBEDS)
-    labels = [args.batch_key or correction.batch_key] if args.source is None else []
-    labels += [name for name, numeric in correction._notes.get("remove", {}).items() if not numeric]
-    labels += [correction.within] if correction.within and correction._notes["within"]["crossed"] else []
-    with open_data(args, slot, labels, [*labels, *correction.remove], correction) as data:
-        job = Job.plan(data.adata, slot, written, args.n_jobs)
-        delivery = workflow.for_new_cells(job, correction, args.batch_key, args.source)
-        data.write([delivery])
-    _say(args, _output_summary(args, delivery))
+    correction = Correction.load(args.correction)
+    notes, labels = correction._notes, [args.batch_key or correction.batch_key] if args.source is None else []
+    labels += [name for name, numeric in notes.remove.items() if not numeric]
+    labels += [notes.within.key] if notes.within and notes.within.crossed else []
+    with open_data(args, labels, correction.remove, correction) as data:
+        output = plan_output(data.source, args.key_added, embeds=correction._map.EMBEDS)
+        delivery = for_new_cells(data.source, output, correction, args.batch_key, args.source)
+        data.write(Result([delivery]))
+    say(args, _output_summary(args, delivery))
 
 
 @contextmanager
-def _learned(args: Namespace) -> Iterator[tuple[Data, Job, Correction]]:
-    options, slot = _options(args), resolve_input(args.layer, args.obsm, None)
-    written = resolve_output(slot, args.key_added, False, False) if args.writes == "data" else None
-    labels = [name for name in (args.batch_key, args.fit_on, args.within, *(args.categorical or ())) if name]
-    with open_data(args, slot, labels, [*labels, *args.confounder_keys, *(args.remove or ())]) as data:
-        adata = data.adata
-        for name in args.categorical or ():
-            adata.obs[name] = column(adata, "obs", name, "categorical").astype("category")
-        genes = args.genes[0] if args.genes and len(args.genes) == 1 and args.genes[0] in adata.var else args.genes
-        fit_on = tables.flags(adata, args.fit_on) if args.samples and args.fit_on else args.fit_on
-        job = Job.plan(adata, slot, written, args.n_jobs)
-        design = args.batch_key, args.confounder_keys, args.source, args.target
-        if args.target and not args.within:
-            design = *design[:3], args.target[-1]
-        yield (
-            data,
-            job,
-            workflow.learn(job, *design, options, genes=genes, fit_on=fit_on, within=args.within, remove=args.remove),
-        )
+def _learned(args: Namespace) -> Iterator[tuple[Data, Output | None, Correction]]:
+    options, labels = _options(args), [args.batch_key, args.fit_on, args.within]
+    with open_data(args, labels, [*args.confounder_keys, *(args.remove or ())]) as data:
+        output = plan_output(data.source, args.key_added) if args.writes == "data" else None
+        target = args.target[-1] if args.target and not args.within else args.target
+        design = args.batch_key, args.confounder_keys, args.source, target
+        choices = {name: getattr(args, name) for name in ("fit_on", "within", "remove")}
+        yield data, output, learn(data.source, *design, options, genes=data.genes, **choices)
 
 
 def _options(args: Namespace) -> Options:
@@ -80,17 +67,12 @@ def _options(args: Namespace) -> Options:
 
 def _fit_summary(correction: Correction) -> str:
     chosen = ", ".join(f"{name}={correction.options[name]}" for name in ("model", "keep_zeros", "nonnegative"))
-    confounders = correction._notes.get("confounders") or listing(correction.confounder_keys)
-    return f"{workflow.summary(correction)}\nConfounders: {confounders}. Options: {chosen}."
+    confounders = correction._notes.confounders or listing(correction.confounder_keys)
+    return f"{summary(correction)}\nConfounders: {confounders}. Options: {chosen}."
 
 
 def _output_summary(args: Namespace, delivery: Delivery) -> str:
-    assert delivery.job.recorder is not None
-    noun, where = ("samples", "") if args.samples else ("cells", f"{delivery.job.recorder.written} of ")
+    assert delivery.output is not None
+    noun, where = ("samples", "") if args.samples else ("cells", f"{delivery.output.slot} of ")
     changed = delivery.changed
     return f"Corrected {changed.sum():,} of {len(changed):,} {noun}, and wrote {where}{str(args.output)!r}."
-
-
-def _say(args: Namespace, *lines: str) -> None:
-    if not args.quiet:
-        print(*lines, sep="\n")

@@ -2,16 +2,15 @@
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from anndata import AnnData
-
 from .._anndata import streaming
+from .._anndata.columns import column
 from .._anndata.outline import outline
-from .._anndata.slots import Slot
-from .._anndata.workflow import Delivery
-from .._correction.correction import Correction
+from .._anndata.reader import Input
+from .._anndata.slots import resolve_input
+from .._anndata.writer import Result
 from .._store.elements import Element
 from .._store.opening import opened
 from . import tables
@@ -20,33 +19,40 @@ from .paths import names_zarr
 
 @dataclass(frozen=True)
 class Data:
-    adata: AnnData
+    source: Input
     """Of a file, only the annotations and records are in memory, and the matrices stay on disk."""
     args: Namespace
     root: Element | None
 
-    def write(self, deliveries: Sequence[Delivery], also: Sequence[str] = ()) -> None:
-        """Write the output: the input, the results, and the paths in `also` (``"obs"``, ``"uns/k"``) from `adata`."""
+    @property
+    def genes(self) -> str | list[str] | None:
+        """``--genes`` as Python takes it: one word may name a column."""
+        genes = self.args.genes
+        return genes[0] if genes and len(genes) == 1 else genes
+
+    def write(self, result: Result) -> None:
+        """Write the output, which is the input with the result in it."""
+        adata, path = self.source.adata, self.args.output
         if self.root is not None:
-            streaming.write(self.root, self.args.output, names_zarr(self.args.output), self.adata, deliveries, also)
+            streaming.write(self.root, path, names_zarr(path), adata, result)
             return
-        layer = None
-        for delivery in deliveries:
-            delivery.deliver()
-            if (recorder := delivery.job.recorder) and not recorder.written.embedding:
-                layer = recorder.written.key
-        tables.write(self.adata, self.args.output, layer)
+        result.deliver(adata)
+        tables.write(adata, path, next((slot.key for slot, _ in result.outputs if not slot.embedding), None))
 
 
 @contextmanager
 def open_data(
-    args: Namespace, slot: Slot, labels: Sequence[str], used: Sequence[str], correction: Correction | None = None
+    args: Namespace, labels: Sequence[str | None], others: Sequence[str] = (), learned: tables.Learned = None
 ) -> Iterator[Data]:
-    """`used` are all the columns of ``obs`` that the command needs, and `labels` those that hold groups."""
-    if tables.wanted(args):
-        yield Data(tables.read(args, list(labels), list(used), correction), args, None)
-    else:
-        with opened(args.input) as root:
-            if args.writes == "data":
-                streaming.check_copyable(root, args.output, names_zarr(args.output))
-            yield Data(outline(root, slot), args, root)
+    """`labels` are the columns of ``obs`` that hold groups, and `others` any more that the command needs."""
+    slot, categorical = resolve_input(args.layer, args.obsm, args.use), args.categorical or ()
+    groups = [name for name in (*labels, *categorical) if name]
+    with ExitStack() as stack:
+        root = None if tables.wanted(args) else stack.enter_context(opened(args.input))
+        if root is not None and args.writes == "data":
+            streaming.check_copyable(root, args.output, names_zarr(args.output))
+        adata = tables.read(args, slot, groups, [*groups, *others], learned) if root is None else outline(root, slot)
+        for name in categorical:
+            adata.obs[name] = column(adata, "obs", name, "categorical").astype("category")
+        needs_genes = args.command not in ("correct", "fit", "apply")
+        yield Data(Input.read(adata, slot, args.n_jobs, needs_genes=needs_genes), args, root)

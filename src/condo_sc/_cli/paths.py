@@ -54,7 +54,15 @@ def check_paths(args: Namespace) -> None:
 
 
 def _outputs(args: Namespace) -> list[Path]:
-    return [path for name in _OUTPUTS if (path := getattr(args, name, None))]
+    return [path for path in (*(getattr(args, name, None) for name in _OUTPUTS), labels_path(args)) if path]
+
+
+def labels_path(args: Namespace) -> Path | None:
+    """A table of values has no place for the labels of ``map``, so they get one beside it."""
+    if args.command != "map" or not is_table(args.output):
+        return None
+    stem = Path(args.output.name.removesuffix(".gz")).stem
+    return args.output.with_name(f"{stem}-labels.csv")
 
 
 def _check_output(output: Path, inputs: list[Path], overwrite: bool) -> None:

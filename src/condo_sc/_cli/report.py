@@ -5,25 +5,26 @@ from contextlib import contextmanager
 
 from anndata import AnnData
 
-from .._anndata.workflow import Delivery
+from .._anndata.slots import X
+from .._correction.correction import Correction
 from .data import Data
 
 
 @contextmanager
-def reporting(data: Data, delivery: Delivery) -> Iterator[None]:
+def reporting(data: Data, correction: Correction) -> Iterator[None]:
     """Write the page, if one was asked for, once the block has written the data."""
     if data.args.report is None:
         yield
         return
-    adata, slot = data.adata, delivery.job.slot
     # Writing may replace the values, so a second AnnData keeps hold of them.
-    before = AnnData(obs=adata.obs, var=adata.var)
-    slot.write(before, slot.read(adata))
+    adata, slot = data.source.adata, data.source.slot
+    values, place = slot.read(adata), slot if slot.embedding else X
     yield
+    before = AnnData(obs=adata.obs, var=slot.owner(adata).var)
+    place.write(before, values)
     before.uns = {name: value for name, value in adata.uns.items() if value is not None}
-
     from .._report.report import report_delivery
 
-    verdict = report_delivery(before, delivery, data.args.report, data.args.input.name)
+    verdict = report_delivery(before, place, correction, data.args.report, data.args.input.name)
     if not data.args.quiet:
         print(f"Wrote the report to {str(data.args.report)!r}. {verdict}")

@@ -10,18 +10,24 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._anndata.reader import Input
+from .._anndata.slots import Slot, X
 from .._correction.correction import Correction
 from .._design.labels import as_list
 from .._matrix import wrap
+from .._reference.reference import Reference
+from .._store.records import NORMALISATION_KEY
 from .._utils.atomic import atomic_path
 from .._utils.messages import flag, listing, warn
+from .._values.values import Kind
 from ..io import read_table, write_table
 from ..io._write import LAYOUT_KEY
-from ..pp._log_cpm import LARGEST_LOG, NORMALISATION_KEY, log_cpm, normalisation_of
+from ..pp._log_cpm import log_cpm, normalisation_of
 from .flags.tables import TABLE_OPTIONS
 from .paths import is_table, names_zarr
 
-_FLAGS = {"true": True, "t": True, "yes": True, "1": True, "false": False, "f": False, "no": False, "0": False}
+Learned = Correction | Reference | None
+
 _LOGS = ("log_cpm", "log_intensities")
 
 
@@ -31,34 +37,34 @@ def wanted(args: Namespace) -> bool:
     return is_table(args.input) or any(value is not None for value in given)
 
 
-def read(args: Namespace, labels: list[str], used: list[str], correction: Correction | None = None) -> AnnData:
+def read(args: Namespace, slot: Slot, labels: list[str], used: list[str], learned: Learned) -> AnnData:
     """`used` are all the columns that the command needs, and `labels` those among them that hold groups."""
-    if args.min_count is not None and (correction is not None or not args.log_cpm):
+    if args.min_count is not None and (learned is not None or not args.log_cpm):
         raise ValueError("--min-count is for --log-cpm, and new samples get the genes of the fit. Leave it out.")
     if args.samples is None and not is_table(args.input):
         adata = (anndata.read_zarr if args.input.is_dir() else anndata.read_h5ad)(args.input)
     else:
         given = {name: getattr(args, name) for name in TABLE_OPTIONS if getattr(args, name) is not None}
-        genes = () if correction is None else correction.genes
+        genes = () if learned is None else learned.genes
         adata = read_table(args.input, args.samples, categorical=labels, used_columns=used, genes=genes, **given)
-        _drop_decimal_zeros(adata, labels, args, correction)
+        _drop_decimal_zeros(adata, labels, args, learned)
         layout = adata.uns[LAYOUT_KEY]
         if args.samples is None:
-            _say(args, f"Samples: {listing(adata.obs_names)}.")
+            say(args, f"Samples: {listing(adata.obs_names)}.")
         if "annotation" in layout:
-            _say(args, f"Annotation: {listing(layout['annotation'])}.")
-    _take_logs(adata, args, correction)
+            say(args, f"Annotation: {listing(layout['annotation'])}.")
+    _take_logs(adata, slot, args, learned)
     return adata
 
 
-def _say(args: Namespace, line: str) -> None:
+def say(args: Namespace, *lines: str) -> None:
     if not args.quiet:
-        print(line)
+        print(*lines, sep="\n")
 
 
-def _drop_decimal_zeros(adata: AnnData, labels: list[str], args: Namespace, correction: Correction | None) -> None:
+def _drop_decimal_zeros(adata: AnnData, labels: list[str], args: Namespace, learned: Learned) -> None:
     """pandas writes batch 1 as 1.0 once a value is missing. That spelling stays only if it is the one in use."""
-    named = {*(correction.sources if correction else ()), correction.target if correction else None}
+    named = set(learned._batches if isinstance(learned, Correction) else learned.labels if learned else ())
     for option in ("target", "source", "group", "reference"):
         named.update(as_list(getattr(args, option, None)))
     for name in labels:
@@ -72,45 +78,39 @@ def _log_asked(args: Namespace) -> str | None:
     return next((method for method in _LOGS if getattr(args, method, False)), None)
 
 
-def _take_logs(adata: AnnData, args: Namespace, correction: Correction | None) -> None:
-    method, fitted = _log_asked(args), normalisation_of(correction).get("method") if correction else None
-    if method is None and (fitted is None or not (np.asarray(adata.X) > LARGEST_LOG).any()):
-        if fitted:
-            warn(
-                f"The values look logged, and are used as they are. The fit had {flag(fitted)}, so raw ones are safer."
-            )
+def _take_logs(adata: AnnData, slot: Slot, args: Namespace, learned: Learned) -> None:
+    method, fitted = _log_asked(args), normalisation_of(learned).get("method") if learned else None
+    owner = "reference" if isinstance(learned, Reference) else "correction"
+    if method is None and fitted is None:
+        return
+    logged = Input.read(adata, slot).probe().values.kind is Kind.LOGS
+    if method is None and logged:
+        asked = flag(str(fitted))
+        warn(f"The values look logged, and are used as they are. The {owner} had {asked}, so raw ones are safer.")
         return
     if fitted and method not in (None, fitted):
-        raise ValueError(f"The correction was fitted with {flag(fitted)}. Pass that, not {flag(str(method))}.")
+        raise ValueError(f"The {owner} was fitted with {flag(fitted)}. Pass that, not {flag(str(method))}.")
     method = str(method or fitted)
-    if (correction.options if correction else vars(args)).get("transform_type") == "counts":
+    if (learned.options if isinstance(learned, Correction) else vars(args)).get("transform_type") == "counts":
         raise ValueError(f"--transform-type counts takes the counts as they are. Leave out {flag(method)}.")
-    if args.layer is not None or getattr(args, "obsm", None) is not None:
-        raise ValueError(f"{flag(method)} reads and replaces X, so it does not go with --layer or --obsm.")
-    if correction is not None and fitted is None:
-        warn(f"The correction was not fitted with {flag(method)}. Check that its data were on the same scale.")
+    if slot != X:
+        raise ValueError(f"{flag(method)} reads and replaces X, so it does not go with --layer, --obsm or --use.")
+    if learned is not None and fitted is None:
+        warn(f"The {owner} was not fitted with {flag(method)}. Check that its data were on the same scale.")
     n_genes, suffix = adata.n_vars, ", as in the fit." if fitted else "."
     if method == "log_cpm":
         given = {} if args.min_count is None else {"min_count": args.min_count}
-        log_cpm(adata, like=correction if fitted else None, **given)
-        _say(args, f"Kept {adata.n_vars:,} of {n_genes:,} genes, and took log2 counts per million{suffix}")
+        log_cpm(adata, like=learned if fitted else None, **given)
+        say(args, f"Kept {adata.n_vars:,} of {n_genes:,} genes, and took log2 counts per million{suffix}")
         return
     values = wrap(adata.X, 1).rows(np.arange(adata.n_obs))
     if (values < 0).any():
         raise ValueError("Intensities cannot be negative. If these are logged already, leave out --log-intensities.")
-    if not (values > LARGEST_LOG).any():
-        warn(f"No value is above {LARGEST_LOG}. If they are logged already, leave out --log-intensities.")
+    if logged:
+        warn("The values look logged already. If they are, leave out --log-intensities.")
     adata.X = np.log2(np.where(values == 0, np.nan, values))
     adata.uns[NORMALISATION_KEY] = {"method": method}
-    _say(args, f"Took log2, with {(values == 0).sum():,} zeros as missing values{suffix}")
-
-
-def flags(adata: AnnData, name: str) -> np.ndarray:
-    """A column of the sheet as a mask, in which a missing value is false."""
-    cells = adata.obs[name]
-    if unknown := [label for label in cells.cat.categories if label.casefold() not in _FLAGS]:
-        raise ValueError(f"--fit-on needs TRUE or FALSE for each sample, but {name!r} has {listing(unknown, 3)}.")
-    return cells.isin([label for label in cells.cat.categories if _FLAGS[label.casefold()]]).to_numpy()
+    say(args, f"Took log2, with {(values == 0).sum():,} zeros as missing values{suffix}")
 
 
 def write(adata: AnnData, path: Path, layer: str | None) -> None:

@@ -4,11 +4,7 @@ from argparse import Namespace
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from .._anndata.columns import column
-from .._anndata.slots import resolve_input
-from .._fit.options import check_n_jobs
 from ..io._write import LAYOUT_KEY, write_frame
 from ..tl._differential_expression import differential_expression
 from .data import open_data
@@ -17,17 +13,13 @@ _FDR = 0.05
 
 
 def run_test(args: Namespace) -> None:
-    check_n_jobs(args.n_jobs)
-    labels = [name for name in (args.key, args.batch_key, args.sample_key, args.by, *args.categorical) if name]
-    with open_data(args, resolve_input(args.layer, None, None), labels, [*labels, *args.covariate_keys]) as data:
-        adata = data.adata
-        for name in args.categorical:
-            adata.obs[name] = column(adata, "obs", name, "categorical").astype("category")
-        names = "batch_key", "sample_key", "by", "layer", "covariate_keys", "log_base", "n_jobs"
+    with open_data(args, [args.key, args.batch_key, args.sample_key, args.by], args.covariate_keys) as data:
+        adata = data.source.adata
+        names = "batch_key", "sample_key", "by", "layer", "use", "covariate_keys", "log_base", "n_jobs"
         options = {name: getattr(args, name) for name in names}
         result = differential_expression(adata, args.key, args.group, args.reference, **options)
     layout = adata.uns.get(LAYOUT_KEY) or {}
-    table = _annotated(result, adata, list(layout.get("annotation", ())))
+    table = _annotated(result, data.source.var, list(layout.get("annotation", ())))
     write_frame(table.sort_values([args.by, "p"] if args.by else "p", kind="stable"), args.output, layout)
     if args.quiet:
         return
@@ -43,8 +35,8 @@ def run_test(args: Namespace) -> None:
     print(f"Wrote {str(args.output)!r}.")
 
 
-def _annotated(result: pd.DataFrame, adata: AnnData, names: list[str]) -> pd.DataFrame:
+def _annotated(result: pd.DataFrame, var: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """The result, followed by the annotation that came with the table."""
-    about = pd.DataFrame(adata.var).filter(names)
+    about = var.filter(names)
     about = about.rename(columns=lambda name: f"{name} (annotation)" if name in result else name)
-    return pd.concat([result, about.iloc[np.arange(len(result)) % adata.n_vars].set_axis(result.index)], axis=1)
+    return pd.concat([result, about.iloc[np.arange(len(result)) % len(var)].set_axis(result.index)], axis=1)

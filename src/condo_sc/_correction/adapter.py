@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._design.labels import Labels
-from .._design.overlap import overlap_table
-from .._fit.engine import Request, estimate, estimate_across
+from .._design.labels import Labels, tidy
+from .._fit.engine import estimate, estimate_across
 from .._fit.options import Options
+from .._fit.request import Request
 from .._maps.base import NAMES, Map
 from .._matrix import wrap
 from .._matrix.operation import Assignment
@@ -110,7 +110,10 @@ class ConDoAdapter(TransformerMixin, BaseEstimator):
                 f"Both sides need samples and features, but the shapes are {source.shape}, {target.shape}."
             )
         batches = Labels("the two sides", ("source", "target"), np.repeat([0, 1], sizes))
-        request = Request(batches, stack_confounders(Z_source, Z_target, sizes), "source", "target")
+        confounders = stack_confounders(Z_source, Z_target, sizes)
+        if self.kernel is None:
+            confounders = confounders.assign(**{str(name): tidy(column) for name, column in confounders.items()})
+        request = Request(batches, confounders, "source", "target")
         if inputs.count != outputs.count:
             fitted = estimate_across(wrap(source, self.n_jobs), wrap(target, self.n_jobs), request, options)
         else:
@@ -120,7 +123,7 @@ class ConDoAdapter(TransformerMixin, BaseEstimator):
         self._inputs, self._outputs, self._map = inputs, outputs, fitted.map
         self.n_features_in_ = inputs.count
         self.options_ = dict(vars(fitted.options))
-        self.overlap_ = overlap_table(fitted.design)
+        self.overlap_ = fitted.overlap
         return self
 
     def transform(self, X: Any) -> Any:

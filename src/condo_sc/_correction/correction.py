@@ -1,21 +1,22 @@
 """What a fit learned."""
 
 import os
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._fit.notes import Notes
+from .._fit.request import Fitted
 from .._maps.base import Map
 from .._store.archive import read_archive, write_archive
 from .._store.format import FORMAT, decode, encode
 from .._store.records import find_record, read_fields
-from .._utils.messages import listing, option, warn
-
-# With fewer names in common than this share of the shorter list, the two lists are taken to be of different kinds.
-_FEWEST_MATCHES = 0.2
+from .._utils.messages import listing
+from .._values.values import Values
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,23 +45,50 @@ class Correction:
     _embedding: bool
     _bystanders: tuple[str, ...]
     """Batches of the fitted data that were neither source nor target."""
-    _notes: dict[str, Any] = field(default_factory=dict)
-    """What else the fit remembers, such as its warnings, as values that JSON takes."""
+    _values: Values
+    """What the fitted values were."""
+    _notes: Notes
+
+    @classmethod
+    def _from_fit(
+        cls, fitted: Fitted, genes: pd.Index, embedding: bool, warnings: Sequence[str], **asked: Any
+    ) -> "Correction":
+        """`asked` are the arguments of the call that shape the result, and are none of the method's options."""
+        said = list(dict.fromkeys([*warnings, *(fitted.notes.warnings or ())]))
+        return cls(
+            batch_key=fitted.batch_key,
+            confounder_keys=fitted.confounder_keys,
+            sources=fitted.sources,
+            target=fitted.target,
+            genes=genes.copy(),
+            options=fitted.stored_options | {"fit_on": ""} | asked,
+            overlap=fitted.overlap,
+            _map=fitted.map,
+            _embedding=embedding,
+            _bystanders=fitted.bystanders,
+            _values=fitted.values,
+            _notes=replace(fitted.notes, warnings=said),
+        )
 
     @property
     def within(self) -> str | None:
         """The ``obs`` column inside whose levels the batches were corrected. `target` then lists each level's."""
-        return self._notes.get("within", {}).get("key")
+        return self._notes.within.key if self._notes.within else None
 
     @property
     def remove(self) -> tuple[str, ...]:
         """The further technical ``obs`` columns, whose effects are subtracted before `scale` and `shift` apply."""
-        return tuple(self._notes.get("remove", ()))
+        return tuple(self._notes.remove)
 
     @property
     def _references(self) -> dict[str, str]:
         """The batch that each source is mapped onto."""
-        return self._notes["within"]["references"] if self.within else dict.fromkeys(self.sources, self.target)
+        return self._notes.within.references if self._notes.within else dict.fromkeys(self.sources, self.target)
+
+    @property
+    def _batches(self) -> tuple[str, ...]:
+        """All that the fit saw."""
+        return (*self.sources, *self._references.values(), *self._bystanders)
 
     @property
     def scale(self) -> pd.DataFrame:
@@ -80,7 +108,11 @@ class Correction:
         return self._coefficient("matrix")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a versioned file that holds no pickle. It replaces `path` whole, or not at all."""
+        """Write a versioned file that holds no pickle and no sample. It replaces `path` whole, or not at all.
+
+        A map from which a sample could be read back, such as that of a batch of one, is refused.
+        """
+        self._check_shareable()
         header, arrays = encode(vars(self))
         write_archive(path, {**header, "genes": self.genes.tolist()}, arrays)
 
@@ -113,60 +145,14 @@ class Correction:
             f"{len(self.genes):,} {'dimensions' if self._embedding else 'genes'}>"
         )
 
+    def _check_shareable(self) -> None:
+        if self._notes.exposes:
+            raise ValueError(
+                f"The correction is not saved, as samples could be read back from it. {self._notes.exposes}"
+            )
+
     def _coefficient(self, name: str) -> np.ndarray:
         return coefficient(self._map, name, f"A correction of the kind {self.options['transform_type']!r}")
-
-    def _for_features(self, names: pd.Index, embedding: bool) -> "Correction":
-        """This correction, laid out for a matrix with these columns."""
-        if embedding != self._embedding:
-            raise ValueError(
-                f"This correction was learned on an embedding. Name it, as in {option('obsm', 'X_pca')}."
-                if self._embedding
-                else "This correction was learned on genes, so it applies to X or a layer and not to an embedding."
-            )
-        if names.equals(self.genes):
-            return self
-        if embedding:
-            raise ValueError(
-                f"The correction has {len(self.genes)} dimensions and the embedding {len(names)}. Project the new "
-                "cells onto the axes that the correction was learned in."
-            )
-        return replace(self, genes=names, _map=self._map.reindex(self._match(names)))
-
-    def _match(self, names: pd.Index) -> np.ndarray:
-        """For each name its place among the correction's genes, or -1."""
-        missing, extra = self.genes.difference(names, sort=False), names.difference(self.genes, sort=False)
-        shared = names.intersection(self.genes)
-        if len(shared) < max(_FEWEST_MATCHES * min(names.nunique(), self.genes.nunique()), 1):
-            raise ValueError(
-                f"Only {len(shared):,} of the data's {len(names):,} genes match the correction's {len(self.genes):,} "
-                f"by name ({listing(extra, 3)} against {listing(missing, 3)}). Set var_names to the same kind of "
-                "identifier, symbols or Ensembl IDs, as the correction was learned with."
-            )
-        repeated = names[names.duplicated()].union(self.genes[self.genes.duplicated()]).intersection(shared)
-        if len(repeated):
-            raise ValueError(
-                f"Gene names {listing(repeated, 5)} are repeated, so they cannot be matched. Give the genes in the "
-                "order of the fit, or call var_names_make_unique() before both fit and apply."
-            )
-        if len(needed := self.genes[self._map.needed_genes].intersection(missing)):
-            raise ValueError(
-                f"This map mixes genes, so it needs every gene that it was learned on, and the data lack "
-                f"{listing(needed, 5)}. Add them, or fit again on the genes that both have."
-            )
-        notes = []
-        if len(missing):
-            notes.append(
-                f"{len(missing):,} of the correction's genes are missing from the data ({listing(missing, 5)})."
-            )
-        if len(extra):
-            notes.append(
-                f"{len(extra):,} extra genes are not in the correction and stay as they are ({listing(extra, 5)})."
-            )
-        if notes:
-            warn(" ".join(notes))
-        first = np.flatnonzero(~self.genes.duplicated())
-        return np.append(first, -1)[self.genes[first].get_indexer(names)]
 
 
 def coefficient(mapping: Map, name: str, owner: str, suffix: str = "") -> np.ndarray:

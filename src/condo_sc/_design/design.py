@@ -144,6 +144,19 @@ def build_design(
     return lay_out([reference, *(sources or [batch for batch in everyone if batch != reference])])
 
 
+def design_by_label(sources: Labels, labels: Labels, target: str, target_sizes: np.ndarray) -> Design:
+    """The design for a target whose cells are not at hand: it has `target_sizes` of each of the first `labels`."""
+    cell_batch = np.where(sources.codes >= 0, sources.codes + 1, -1)
+    sizes, known = np.zeros((len(sources.labels) + 1, len(labels.labels))), (cell_batch >= 0) & (labels.codes >= 0)
+    np.add.at(sizes, (cell_batch[known], labels.codes[known]), 1)
+    sizes[0, : len(target_sizes)] = target_sizes
+    held = np.flatnonzero(sizes.any(axis=0))
+    labels, sizes, level = labels.among(labels.labels[i] for i in held), sizes[:, held], np.arange(len(held))
+    strata = Strata(pd.DataFrame({labels.key: labels.labels}), (), level[:, None], level, np.empty((len(level), 0)))
+    cells = cell_batch, np.where(known, labels.codes, -1), pd.DataFrame({labels.key: labels.as_categorical()})
+    return Design((target, *sources.labels), *cells, strata, sizes, sizes, sizes > 0, False, Layout().prior)
+
+
 def _best_covering(design: Design, n_candidates: int) -> int:
     """The candidate in which most cells find several of their own kind."""
     score = design.coverage[:n_candidates]

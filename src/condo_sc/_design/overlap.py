@@ -22,13 +22,10 @@ def check_overlap(design: Design) -> None:
 
 def check_links(design: Design) -> None:
     """Warn of confounders that look mistaken, and refuse a design in which a batch has no link to the others."""
-    for name, values in design.strata.values.items():
-        if name in design.strata.continuous:
-            _check_numbers(design.confounders[name][design.cell_stratum >= 0].astype(float))
-            if design.strata.gram is None:
-                check_codes(design.confounders[name])
-        elif design.strata.gram is None:
-            _check_labels(values)
+    for name in design.strata.continuous:
+        _check_numbers(design.confounders[name][design.cell_stratum >= 0].astype(float))
+        if design.strata.gram is None:
+            check_codes(design.confounders[name])
     require_links(design)
 
 
@@ -62,21 +59,6 @@ def _check_numbers(values: pd.Series) -> None:
         warn(
             f"Confounder {values.name!r} has the value {farthest:g}, while most lie from {low:g} to {high:g}. That "
             "distorts the fit. If it stands for a missing value, set it to NaN; if not, take logarithms or ranks."
-        )
-
-
-def _check_labels(values: pd.Series) -> None:
-    labels = pd.Series(values.map(str).unique(), dtype=object)
-    plain = labels.str.strip().str.casefold()
-    if len(alike := labels[plain.duplicated(keep=False) & (plain.str.len() > 2)]):
-        warn(
-            f"Labels {listing(alike, 6)} of {values.name!r} differ only in case or spaces, and count as different "
-            "levels. If they mean the same, spell them alike."
-        )
-    if len(blank := labels[plain.isin(["", "nan", "<na>"])]):
-        warn(
-            f"The text {listing(blank)} counts as a level of {values.name!r}, so cells that have it are taken to be "
-            "alike. If it marks unlabelled cells, replace it with a missing value."
         )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from .._utils.messages import listing, option, warn
 from .labels import Labels, as_list
@@ -28,7 +29,7 @@ def cross(batches: Labels, levels: Labels) -> Labels:
 
 
 def split(
-    batches: Labels, levels: Labels, source: object, target: object
+    batches: Labels, levels: Labels, source: object, target: object, cells: pd.Index
 ) -> dict[str, tuple[Labels, list[str] | None, str | None]]:
     """For each level that has something to correct: its batches, sources and target. Other cells have no batch."""
     crossed = is_crossed(batches, levels)
@@ -37,7 +38,7 @@ def split(
         for given, argument in ((source, "source"), (target, "target"))
     )
     if targets is None and crossed:
-        targets = _in_every_level(batches, levels, sources or set())
+        targets = _in_every_level(batches, levels, sources or set(), cells)
     parts, alone = {}, []
     for code, level in enumerate(levels.labels):
         inside = replace(batches, codes=np.where(levels.codes == code, batches.codes, -1))
@@ -63,12 +64,14 @@ def split(
     return parts
 
 
-def _in_every_level(batches: Labels, levels: Labels, sources: set[str]) -> set[str]:
+def _in_every_level(batches: Labels, levels: Labels, sources: set[str], cells: pd.Index) -> set[str]:
     """The batch that has most cells in its smallest level, if any is in all. As the target it adds no difference."""
     counts = np.zeros((len(batches.labels) + 1, len(levels.labels) + 1))
     np.add.at(counts, (batches.codes, levels.codes), 1)
     smallest = counts[:-1, :-1].min(axis=1, initial=np.inf) * [label not in sources for label in batches.labels]
-    return {batches.labels[smallest.argmax()]} if smallest.max() > 0 else set()
+    # Among equals the cells' names choose, since the batches' names and order must not.
+    best = min(np.flatnonzero(smallest == smallest.max()), key=lambda batch: cells[batches.codes == batch].min())
+    return {batches.labels[best]} if smallest.max() > 0 else set()
 
 
 def _pairs(batches: Labels, levels: Labels) -> tuple[np.ndarray, np.ndarray]:

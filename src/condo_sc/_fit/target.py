@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._checks.evidence import Evidence
 from .._stats.genes import top_genes
+from .._summary.evidence import Evidence
 from .._utils.messages import option, warn
 
 _MOST_ENTRIES, _MOST_GENES, _FEWEST_GENES = 2**19, 2000, 200

@@ -5,7 +5,6 @@ from .base import Map
 
 KINDS = {
     "location-scale": "scale_shift:ScaleShift",
-    "location-scale-above-floor": "floor:ScaleShiftAboveFloor",
     "above-floor": "floor:AboveFloor",
     "affine": "affine:Affine",
     "local": "local:Local",

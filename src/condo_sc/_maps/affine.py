@@ -28,10 +28,6 @@ class Affine(Map):
     nonnegative: bool
 
     @property
-    def version(self) -> int:
-        return 1
-
-    @property
     def fitted_genes(self) -> np.ndarray:
         return self.columns
 

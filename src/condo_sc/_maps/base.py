@@ -41,11 +41,6 @@ class Map(Operation):
     EMBEDS: ClassVar[bool] = False
     """Whether it turns genes into an embedding."""
 
-    @property
-    def version(self) -> int:
-        """The oldest stored format that can describe it."""
-        return 2
-
     @abstractmethod
     def is_sound(self, n_sources: int, n_genes: int) -> bool:
         """Whether the arrays of a map that was read from a file are finite and have the right shapes."""

@@ -3,9 +3,7 @@
 The floor takes the place of zero: `keep_zeros` keeps values at the floor, and `nonnegative` lets none fall below it.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +11,6 @@ from .._matrix.floor import lower, restore
 from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form
 from .base import Map, take_genes
-from .scale_shift import ScaleShift
 
 _VALUES_PER_TASK = 2**19
 
@@ -71,48 +68,5 @@ class AboveFloor(Map):
 
         return block.rewrite_dense(write, _VALUES_PER_TASK)
 
-    def simplified(self) -> Map:
-        """The same map as a scale and a shift of the values as they were given, if it is one."""
-        if type(self.inner) is not ScaleShift:
-            return self
-        own: dict[str, Any] = self.parameters()
-        own |= {"keep_zeros": self.inner.keep_zeros, "nonnegative": self.inner.nonnegative}
-        return ScaleShiftAboveFloor(**own, floor=self.floor, new_floor=self.new_floor, tolerance=self.tolerance)
-
-
-@dataclass(frozen=True)
-class ScaleShiftAboveFloor(ScaleShift):
-    """``scale * x + shift``, so its record has the usual arrays, and those of :class:`AboveFloor` besides."""
-
-    floor: np.ndarray
-    new_floor: np.ndarray
-    tolerance: float
-    GENE_ARRAYS = (*ScaleShift.GENE_ARRAYS, "floor", "new_floor")
-
-    @property
-    def version(self) -> int:
-        return 2
-
-    @cached_property
-    def _parts(self) -> AboveFloor:
-        shift = self.shift - (self.new_floor - self.scale * self.floor)
-        arrays = self.parameters() | {"shift": shift}
-        inner = ScaleShift(**arrays, keep_zeros=self.keep_zeros, nonnegative=self.nonnegative)
-        return AboveFloor(inner, self.floor, self.new_floor, self.tolerance)
-
-    def is_sound(self, n_sources: int, n_genes: int) -> bool:
-        return self.floor.shape == self.new_floor.shape == self.scale.shape and self._parts.is_sound(n_sources, n_genes)
-
-    def reindex(self, genes: np.ndarray) -> "ScaleShiftAboveFloor":
-        result = self._parts.reindex(genes).simplified()
-        assert isinstance(result, ScaleShiftAboveFloor)
-        return result
-
-    def result(self, given: Form) -> Form:
-        return self._parts.result(given)
-
-    def apply(self, block: InMemory, cells: Assignment) -> np.ndarray:
-        return self._parts.apply(block, cells)
-
-    def inverse(self) -> "ScaleShiftAboveFloor":
-        return replace(super().inverse(), floor=self.new_floor, new_floor=self.floor)  # type: ignore[call-arg,return-value]
+    def inverse(self) -> "AboveFloor":
+        return AboveFloor(self.inner.inverse(), self.new_floor, self.floor, self.tolerance)

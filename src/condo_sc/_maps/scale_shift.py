@@ -31,10 +31,6 @@ class ScaleShift(Map):
         unknown = np.full(shape, np.nan)
         return cls(np.ones(shape), np.zeros(shape), unknown, np.zeros(shape), status, keep_zeros, nonnegative)
 
-    @property
-    def version(self) -> int:
-        return 1
-
     def parameters(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name) for name in ScaleShift.GENE_ARRAYS}
 
@@ -70,8 +66,7 @@ class ScaleShift(Map):
 
     def then(self, other: Map, own: np.ndarray, theirs: np.ndarray) -> "ScaleShift | None":
         settings = self.keep_zeros, self.nonnegative
-        plain = type(self) is type(other) is ScaleShift
-        if not (plain and isinstance(other, ScaleShift)) or (other.keep_zeros, other.nonnegative) != settings:
+        if not isinstance(other, ScaleShift) or (other.keep_zeros, other.nonnegative) != settings:
             return None
         n_sources = max(own.max(), theirs.max()) + 1
         early, late = (ScaleShift.identity(n_sources, self.scale.shape[1], *settings) for _ in range(2))

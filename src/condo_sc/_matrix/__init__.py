@@ -45,3 +45,8 @@ def wrap(values: Any, n_jobs: int | None) -> Matrix:
 
         return Lazy(values, n_jobs)
     return InMemory(values, n_jobs)
+
+
+def computes(matrix: Matrix) -> bool:
+    """Whether it is a dask array, whose values are not there until they are computed."""
+    return type(matrix).__name__ == "Lazy"

@@ -1,14 +1,12 @@
 """Matrices whose undetected values sit at a floor other than zero, read as if that floor were zero."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from . import Matrix
 from .memory import InMemory
-from .moments import Moments
-from .operation import Assignment, Operation
+from .operation import Assignment, Form, Operation
 from .threads import kernel, spans
 
 _VALUES_PER_BLOCK = 2**21
@@ -16,51 +14,29 @@ _VALUES_PER_BLOCK = 2**21
 _VALUES_PER_LAZY_BLOCK = 2**25
 
 
-@dataclass
-class Lowered:
-    """A matrix less each batch's floor. Values within `tolerance` of it become exactly zero."""
+@dataclass(frozen=True)
+class Floor(Operation):
+    """Takes each batch's floor off its cells. Values within `tolerance` of it become exactly zero."""
 
-    matrix: Matrix
-    batch: np.ndarray
-    """(cells,) -1 for a cell that is read as it is."""
-    floor: np.ndarray
+    height: np.ndarray
     """(batches, genes)."""
     tolerance: float
 
-    def __post_init__(self) -> None:
-        self.shape, self.lazy = self.matrix.shape, self.matrix.lazy
-        self.form = self.matrix.form._replace(sparse=False)
+    def result(self, given: Form) -> Form:
+        return Form(given.width, np.dtype(np.float64), sparse=False)
 
-    def rows(self, index: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
-        floor = self.floor if columns is None else self.floor.take(columns, axis=1)
-        return lower(self.matrix.rows(index, columns), self.batch[index], floor, self.tolerance)
-
-    def moments(self, groups: np.ndarray, n_groups: int, columns: np.ndarray | None = None) -> Moments:
-        table = Moments.empty(n_groups, self.shape[1] if columns is None else len(columns))
-        for cells in _pieces(self.matrix, groups >= 0):
-            present, position = np.unique(groups[cells], return_inverse=True)
-            table.absorb(InMemory(self.rows(cells)).moments(position, len(present), columns), present)
-        return table
-
-    def collect(self, operation: Operation, cells: Assignment) -> np.ndarray:
-        pieces = _pieces(self.matrix, np.ones(self.shape[0], bool))
-        return np.concatenate([operation.apply(InMemory(self.rows(piece)), cells[piece]) for piece in pieces])
-
-    transform = collect
+    def apply(self, block: InMemory, cells: Assignment) -> np.ndarray:
+        return lower(block.rows(np.arange(block.shape[0])), cells.source, self.height, self.tolerance)
 
 
 def minima(matrix: Matrix, batch: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     """(batches, genes) the smallest value, infinite if all are NaN, and how many are within `tolerance` of it."""
     shape = (batch.max() + 1, matrix.shape[1])
     smallest, ties = np.full(shape, np.inf), np.zeros(shape, np.int64)
-    for cells in _pieces(matrix, batch >= 0):
+    wanted, size = np.flatnonzero(batch >= 0), _VALUES_PER_LAZY_BLOCK if matrix.lazy else _VALUES_PER_BLOCK
+    for cells in (wanted[span] for span in spans(len(wanted), size // matrix.shape[1])):
         _note_minima(matrix.rows(cells), batch[cells], tolerance, smallest, ties)
     return smallest, ties
-
-
-def _pieces(matrix: Matrix, wanted: np.ndarray) -> Iterator[np.ndarray]:
-    cells, size = np.flatnonzero(wanted), _VALUES_PER_LAZY_BLOCK if matrix.lazy else _VALUES_PER_BLOCK
-    return (cells[span] for span in spans(len(cells), size // matrix.shape[1]))
 
 
 @kernel

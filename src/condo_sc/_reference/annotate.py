@@ -12,9 +12,10 @@ from .._matrix.threads import serial_blas
 from .._stats.genes import variable_genes
 from .._stats.regress import means_by
 from .._stats.sample import members, thin
+from .._summary.summary import Summary
 from .._utils.messages import progress
 from .axes import Axes, View, components, project, sample
-from .groups import Groups, as_summary
+from .groups import Groups
 from .mixture import Mixture
 from .strangers import Clusters, chance_of_stranger, cluster
 
@@ -111,7 +112,7 @@ def _batches(
             ascending = np.sort(query.columns)
             moments = query.matrix.moments(groups, int(n_groups), ascending)
             for part, chosen, clusters, first in waiting:
-                summary = as_summary(np.bincount(clusters), moments[first : first + clusters.max() + 1])
+                summary = Summary.whole(np.bincount(clusters), moments[first : first + clusters.max() + 1])
                 yield part, chosen, clusters, Groups.of(summary).take(np.searchsorted(ascending, query.columns))
             waiting, groups, n_groups = [], np.full(len(query.batch), -1), 0
 

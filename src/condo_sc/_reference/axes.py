@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import orth
 
 from .._maps.projection import Projection
 from .._matrix import Matrix
@@ -13,6 +14,7 @@ from .._matrix.operation import Assignment, Form, Operation
 from .._matrix.threads import serial_blas
 from .._stats.pca import leading_axes
 from .._stats.sample import members, thin_groups
+from .._summary.summary import FEWEST_STORED
 from .groups import Groups
 
 _SAMPLED_CELLS = 10_000
@@ -65,7 +67,7 @@ class Axes:
         cells, centre = sample(members(labels).values()), genes.centre[columns]
         values = matrix.rows(cells, columns)
         values -= centre
-        loadings = components(values, n_comps)
+        loadings = _discreet_axes(values, labels[cells], genes.mean[:, columns] - centre, n_comps)
         squares = ((values @ loadings) ** 2).sum(axis=0)
         spare = min(len(cells) - 1, len(columns)) - len(squares)
         # What an axis would hold of noise alone: the mean of those that were not kept.
@@ -117,6 +119,32 @@ class View:
     """(labels, axes) where new cells would fall if there were no batch effect."""
     covariance: np.ndarray
     """(axes, axes) of such cells within a label."""
+
+
+def _discreet_axes(values: np.ndarray, labels: np.ndarray, means: np.ndarray, n_comps: int) -> np.ndarray:
+    """Principal axes on which no row has more leverage than it has on a mean of three.
+
+    The axes of few samples span them, and an outlier gets an axis of its own. Then the axes are taken from the span of
+    the labels' `means`, which are stored anyway, and of those axes within labels that many rows share.
+    """
+    axes = components(values, n_comps)
+    if _leverages(values, axes).sum(axis=1).max() <= 1 / FEWEST_STORED:
+        return axes
+    residuals, shared, total = values - means[labels], [], np.zeros(len(values))
+    within = components(residuals, n_comps)
+    for axis, leverage in zip(within.T, _leverages(residuals, within).T, strict=True):
+        if (total + leverage).max() <= 1 / FEWEST_STORED:
+            shared.append(axis)
+            total += leverage
+    known = means[1:] - means[0]
+    span = orth(np.vstack([known, *shared]).T if known.any() or shared else np.ones((values.shape[1], 1)), 1e-6)
+    return span @ components(values @ span, n_comps)
+
+
+def _leverages(values: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """(rows, axes) each row's share of the variance along each axis."""
+    squares = (values @ axes) ** 2
+    return squares / squares.sum(axis=0)
 
 
 def sample(groups: Collection[np.ndarray]) -> np.ndarray:

@@ -3,14 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
+from .._checks.exposure import exposure
 from .._checks.labels import check_labels
+from .._design.design import design_by_label
 from .._design.labels import Labels
-from .._fit.engine import Fitted, Request, resolve
+from .._fit.engine import for_matrix, resolve
+from .._fit.notes import Notes
 from .._fit.options import Options
+from .._fit.request import Fitted
 from .._fit.study import Study
 from .._maps.scale_shift import ScaleShift
+from .._matrix.floor import Floor
 from .._matrix.moments import Moments
 from .._summary.summary import Summary, summarise
 from .._utils.messages import listing, warn
@@ -21,33 +25,38 @@ from .reference import Reference
 def fit_genes(
     reference: Reference,
     query: Query,
-    found: np.ndarray,
     batches: Labels,
+    found: Labels,
     given: Labels | None,
-    genes: pd.Index,
+    floor: Floor | None,
     options: Options,
-) -> tuple[Fitted, Request]:
-    """`found` is each cell's label or -1. A batch in which no cell has one is left as it is."""
-    linked = np.unique(batches.codes[(found >= 0) & (batches.codes >= 0)])
-    if unlinked := [label for batch, label in enumerate(batches.labels) if batch not in linked]:
+) -> Fitted:
+    """`found` are the cells' labels among the reference's. A batch in which no cell has one is left as it is."""
+    linked = [batches.labels[batch] for batch in np.unique(batches.codes[found.codes >= 0]) if batch >= 0]
+    if unlinked := [label for label in batches.labels if label not in linked]:
         warn(f"No cell of batch {listing(unlinked)} has a label of the reference, so its genes are not corrected.")
-    sources = [batches.labels[batch] for batch in linked] or list(batches.labels)
-    request = _request(reference, query, found if len(linked) else np.zeros_like(found), batches, given, sources, genes)
-    order = np.flatnonzero(query.places >= 0)[np.argsort(query.columns)]
-    columns, n_cells = query.places[order], len(found)
-    design = request.lay_out(options, len(columns))
-
-    own = replace(design, cell_batch=design.cell_batch[:n_cells], cell_stratum=design.cell_stratum[:n_cells])
-    summaries = summarise(query.matrix, own, columns)
-    summaries[0] = _as_if_read(reference._summary.take(order), summaries[1].moments, len(genes))
-    resolved = resolve(options, design, summaries, len(genes))
-    if not len(linked):
-        return Fitted(ScaleShift.identity(len(sources), len(genes), True, False), design, resolved, {}), request
-    study = Study(design, summaries, resolved, options, query.matrix, columns)
+    labels, target = found if linked else replace(found, codes=np.zeros_like(found.codes)), "reference"
+    while target in batches.labels:
+        target = f"saved {target}"
     if given is not None:
-        check_labels(study.design, study.summaries)
-    mapping = options.method.fit(study).reindex(pd.Index(columns).get_indexer(pd.RangeIndex(len(genes))))
-    return Fitted(mapping, design, resolved, {}), request
+        names = (*reference.labels, *(label for label in given.labels if label not in reference.labels))
+        labels = Labels(given.key, names, np.where(query.given == FOREIGN, given.positions(names), labels.codes))
+    design = design_by_label(batches.among(linked or batches.labels), labels, target, reference._summary.sizes)
+    order, width = np.flatnonzero(query.places >= 0)[np.argsort(query.columns)], query.matrix.shape[1]
+    summaries = summarise(query.matrix, design, query.places[order])
+    summaries[0] = _as_if_read(reference._summary.take(order), summaries[1].moments, width)
+    settled = resolve(options, design, summaries, width)
+    notes = Notes(reference=True, exposes=exposure(design, {}, None, 0))
+    if not linked:
+        unchanged = ScaleShift.identity(len(batches.labels), width, True, False)
+        return Fitted.of(unchanged, design, batches, settled, notes=notes)
+    if given is not None:
+        check_labels(design, summaries)
+    if floor is not None:
+        heights = [np.full(width, reference._values.floor), *np.repeat(floor.height, len(linked), axis=0)]
+        floor = replace(floor, height=np.array(heights))
+    study = Study(design, summaries, settled, options, query.matrix, query.places[order])
+    return Fitted.of(for_matrix(options.method.fit(study), study, floor), design, batches, settled, notes=notes)
 
 
 def _as_if_read(target: Summary, seen: Moments, width: int) -> Summary:
@@ -56,26 +65,3 @@ def _as_if_read(target: Summary, seen: Moments, width: int) -> Summary:
     moments = replace(own, n_nonzero=round(own.nonzero.mean(axis=1).sum() * width), n_missing=int(own.missing.sum()))
     moments.note(*seen.seen)
     return replace(target, moments=moments)
-
-
-def _request(
-    reference: Reference,
-    query: Query,
-    found: np.ndarray,
-    batches: Labels,
-    given: Labels | None,
-    sources: list[str],
-    genes: pd.Index,
-) -> Request:
-    """The query's cells, and then a stand-in for each of the reference's, which has a label and no values."""
-    names, labels, target = list(reference.labels), found, "reference"
-    while target in batches.labels:
-        target = f"saved {target}"
-    if given is not None:
-        names += [label for label in given.labels if label not in reference.labels]
-        labels = np.where(query.given == FOREIGN, given.positions(names), found)
-    stand_ins = np.repeat(np.arange(len(reference.labels)), reference.n_cells)
-    codes = np.append(batches.codes, np.full(len(stand_ins), len(batches.labels)))
-    column = pd.Categorical.from_codes(np.append(labels, stand_ins), pd.Index(names, dtype=object))
-    confounders = pd.DataFrame({"condo_label" if given is None else given.key: column})
-    return Request(Labels(batches.key, (*batches.labels, target), codes), confounders, sources, target, features=genes)

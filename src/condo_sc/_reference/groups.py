@@ -3,20 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from .._matrix import Matrix
-from .._matrix.moments import BYTES_PER_ENTRY, Moments
 from .._models.conditional import observe
 from .._stats.shrink import moderate
 from .._summary.summary import Summary
-from .._utils.memory import require_memory
-from .._utils.messages import listing
 
 # A group's variance is pulled towards the pooled one with the strength of this many cells.
 _PRIOR_DOF = 3
-# Axes are learned from sums of squares in single precision.
-_LARGEST_VALUE = 1e15
 
 
 class Groups(NamedTuple):
@@ -49,26 +42,3 @@ class Groups(NamedTuple):
 
     def take(self, genes: np.ndarray) -> "Groups":
         return Groups(*(field[..., genes] for field in self))
-
-
-def as_summary(sizes: np.ndarray, moments: Moments) -> Summary:
-    """The summary of cells of which none was left out."""
-    return Summary(sizes.astype(float), moments, 0, Moments.empty(1, moments.mean.shape[1]))
-
-
-def summarise_groups(
-    matrix: Matrix, groups: np.ndarray, n_groups: int, columns: np.ndarray, names: pd.Index
-) -> Summary:
-    """One pass over some ascending `columns`, which refuses infinite values. `names` are those of all columns."""
-    require_memory(
-        n_groups * len(columns) * BYTES_PER_ENTRY,
-        f"The table of moments, for {n_groups:,} groups of cells by {len(columns):,} genes,",
-        "Use fewer genes, or fewer batches at a time.",
-    )
-    moments = matrix.moments(groups, n_groups, columns)
-    if len(wild := columns[~(np.sqrt(moments.m2) + np.abs(moments.mean) < _LARGEST_VALUE).all(axis=0)]):
-        raise ValueError(
-            f"The matrix holds infinite values (or values beyond {_LARGEST_VALUE:g}) for gene "
-            f"{listing(names[wild], 5)}. Replace them with NaN, which is ignored; they often come from log(0)."
-        )
-    return as_summary(np.bincount(groups[groups >= 0], minlength=n_groups), moments)

@@ -9,31 +9,40 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._checks.values import raw_counts
+from .._anndata.columns import read_types
+from .._anndata.genes import marked_genes
+from .._anndata.reader import Input
+from .._anndata.slots import resolve_input
 from .._design.labels import Labels
-from .._fit.options import check_n_jobs
-from .._matrix import wrap
+from .._matrix.floor import Floor
+from .._matrix.mapped import mapped
 from .._matrix.moments import Moments
+from .._matrix.operation import Assignment
 from .._stats.genes import variable_genes
 from .._store.archive import NewerFormatError, read_archive, write_archive
-from .._store.records import gene_names
-from .._summary.summary import Summary
+from .._store.format import decode_values, encode_values
+from .._summary.summary import FEWEST_STORED, Summary, summarise_groups
 from .._utils.messages import inform, listing, option, warn
 from .._utils.version import __version__
+from .._values.recognise import LARGEST_LOG, rounding_error
+from .._values.values import Kind, Values
 from .axes import Axes
-from .groups import Groups, as_summary, summarise_groups
+from .groups import Groups
 
-FORMAT, VERSION = "condo_sc.Reference", 1
+FORMAT, VERSION = "condo_sc.Reference", 2
 MAX_LABELS, MAX_AXES = 2000, 200
-_MOMENTS = ("nonzero", "mean", "m2", "missing", "largest")
+_MOMENTS = ("nonzero", "mean", "m2", "missing")
+_MOST_MARKED = 5000
+# Axes are learned from sums of squares in single precision.
+_LARGEST_VALUE = 1e15
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Reference:
     """What a new batch needs to know of an annotated data set: each label's moments, and the principal axes.
 
-    It holds no cells. Get one from :meth:`from_anndata` or :meth:`load`, never from the constructor, and use it with
-    :func:`condo_sc.pp.map_query`.
+    It holds no cell and no sample. Get one from :meth:`from_anndata` or :meth:`load`, never from the constructor, and
+    use it with :func:`condo_sc.pp.map_query`.
     """
 
     label_key: str
@@ -44,6 +53,8 @@ class Reference:
     """Names of the genes that can be corrected."""
     _summary: Summary
     _axes: Axes
+    _values: Values
+    """If they have a floor, the summary and the axes are of the values less that."""
 
     @classmethod
     def from_anndata(
@@ -52,6 +63,7 @@ class Reference:
         label_key: str,
         *,
         layer: str | None = None,
+        use: Any = None,
         n_comps: int = 30,
         n_jobs: int | None = None,
     ) -> "Reference":
@@ -66,9 +78,9 @@ class Reference:
         adata
             Cells or samples by genes: dense, sparse, backed or dask.
         label_key
-            The ``obs`` column of labels. Cells without one are left out.
-        layer
-            The layer to read instead of ``X``.
+            The ``obs`` column of labels. Cells without one are left out, and so is a label of under three cells.
+        layer, use
+            What to read instead of ``X``: a layer's name, or ``use="raw"``.
         n_comps
             Number of axes. There are fewer if the cells span fewer.
         n_jobs
@@ -85,24 +97,28 @@ class Reference:
         >>> reference = cs.Reference.from_anndata(adata[adata.obs["batch"] == "v1"], "cell_type")
         >>> reference.save("atlas.npz")
         """
-        if not isinstance(adata, AnnData):
-            raise TypeError(f"adata must be an AnnData, not {type(adata).__name__}.")
         if not isinstance(n_comps, Integral) or not 1 <= n_comps <= MAX_AXES:
             raise ValueError(f"{option('n_comps')} must be a whole number from 1 to {MAX_AXES}, not {n_comps!r}.")
-        check_n_jobs(n_jobs)
-        labels, genes = _read_labels(adata, label_key), gene_names(adata).copy()
+        source = Input.read(adata, resolve_input(layer, None, use), n_jobs, needs_genes=True)
+        labels, genes = _stored_labels(adata, label_key), source.genes.copy()
         if genes.has_duplicates:
             raise ValueError(
                 f"Gene names {listing(genes[genes.duplicated()].unique(), 5)} are repeated, so a query could not be "
                 "matched to them. Call var_names_make_unique() on the reference, and later on each query."
             )
-        matrix = wrap(_read_values(adata, layer), n_jobs)
-        summary = summarise_groups(matrix, labels.codes, len(labels.labels), np.arange(len(genes)), genes)
+        _, rows, values = source.probe(replace(labels, labels=("",), codes=np.minimum(labels.codes, 0)))
+        source.require(values, (Kind.LOGS, Kind.OTHER), "A reference takes log-normalised values")
+        matrix = source.matrix
+        if values.floor:
+            floor = Floor(np.full((1, len(genes)), values.floor), rounding_error(rows))
+            matrix = mapped(matrix, floor, Assignment(np.zeros(adata.n_obs, int)))
+        advice = "Use fewer genes, or coarser labels."
+        summary = summarise_groups(matrix, labels.codes, len(labels.labels), np.arange(len(genes)), advice)
         groups = Groups.of(summary)
-        axes = Axes.learn(matrix, labels.codes, groups, _axis_genes(adata, groups), int(n_comps))
-        if not (summary.moments.negative or summary.moments.fractional) and summary.moments.mean.max() > 1:
-            warn(raw_counts())
-        reference = cls(label_key=str(label_key), labels=labels.labels, genes=genes, _summary=summary, _axes=axes)
+        axes = Axes.learn(matrix, labels.codes, groups, _axis_genes(source, groups), int(n_comps))
+        reference = cls(
+            label_key=str(label_key), labels=labels.labels, genes=genes, _summary=summary, _axes=axes, _values=values
+        )
         inform(f"Made {reference}.")
         return reference
 
@@ -121,6 +137,8 @@ class Reference:
             "label_key": self.label_key,
             "labels": list(self.labels),
             "genes": self.genes.tolist(),
+            "values": encode_values(self._values),
+            "largest": float(moments.largest.max()),
             "negative": bool(moments.negative),
             "fractional": bool(moments.fractional),
         }
@@ -140,13 +158,16 @@ class Reference:
                 if (values := arrays[name]).shape != moments.mean.shape or not np.isfinite(values).all():
                     raise ValueError(f"its array {name!r} has the wrong shape or is not finite")
                 getattr(moments, name)[:] = values
+            moments.largest[:] = arrays["largest"] if "largest" in arrays else header["largest"]
             moments = replace(moments, negative=bool(header["negative"]), fractional=bool(header["fractional"]))
             axes = Axes(*(arrays[f"axes_{field.name}"] for field in fields(Axes)))
             counted = sizes.shape == (len(labels),) and (sizes >= 1).all() and np.isfinite(sizes).all()
             if not (counted and axes.is_sound(len(labels), len(genes)) and genes.is_unique):
                 raise ValueError("its arrays do not fit together")
-            summary = as_summary(sizes, moments)
-            return cls(label_key=header["label_key"], labels=labels, genes=genes, _summary=summary, _axes=axes)
+            summary = Summary.whole(sizes, moments)
+            held = decode_values(header) if "values" in header else _values_of_version_1(summary)
+            key = header["label_key"]
+            return cls(label_key=key, labels=labels, genes=genes, _summary=summary, _axes=axes, _values=held)
 
     def __repr__(self) -> str:
         return (
@@ -155,44 +176,40 @@ class Reference:
         )
 
 
-def _column(table: Any, name: str) -> pd.Series:
-    return table[name] if isinstance(table, pd.DataFrame) else table[[name]].to_memory()[name]
-
-
-def _read_labels(adata: AnnData, label_key: str) -> Labels:
-    named = option("label_key", label_key)
-    if not isinstance(label_key, str) or label_key not in adata.obs.columns:
-        raise KeyError(f"{named} is not a column of adata.obs, which has {listing(adata.obs.columns, 30)}.")
-    values = _column(adata.obs, label_key)
-    labels = Labels.from_column(values)
-    n_labels, n_cells = len(labels.labels), (labels.codes >= 0).sum()
-    if values.dtype.kind == "f" and (values.dropna() % 1).any():
-        raise ValueError(f"{named} holds measurements, and a reference needs categories, such as the cell type.")
-    if not n_labels:
+def _stored_labels(adata: AnnData, label_key: str) -> Labels:
+    named, labels = option("label_key", label_key), read_types(adata, label_key)
+    sizes = np.bincount(labels.codes + 1, minlength=len(labels.labels) + 1)[1:]
+    if not len(sizes):
         raise ValueError(f"No cell has a label in {named}. Annotate the cells first.")
-    if n_labels == n_cells or n_labels > MAX_LABELS:
+    if sizes.max() < FEWEST_STORED or len(sizes) > MAX_LABELS:
         raise ValueError(
-            f"{named} has {n_labels:,} labels for {n_cells:,} cells. A reference takes up to {MAX_LABELS:,} labels, "
-            "and needs several cells of some. Name a coarser column, such as the cell type."
+            f"{named} has {len(sizes):,} labels for {sizes.sum():,} cells. A reference takes up to {MAX_LABELS:,} "
+            f"labels, of {FEWEST_STORED} cells or more. Name a coarser column, such as the cell type."
         )
-    return labels
+    if len(rare := np.array(labels.labels)[sizes < FEWEST_STORED]):
+        warn(
+            f"Label {listing(rare)} has fewer than {FEWEST_STORED} cells, whose values its summary would give away, "
+            "and is left out of the reference. To keep those cells, join it to another label."
+        )
+    return labels.among(label for label, size in zip(labels.labels, sizes, strict=True) if size >= FEWEST_STORED)
 
 
-def _read_values(adata: AnnData, layer: str | None) -> Any:
-    layers = [key for key in adata.layers if key is not None]
-    values = adata.X if layer is None else adata.layers[layer] if layer in layers else None
-    if values is None:
-        wanted = "X" if layer is None else f"layer {layer!r}"
-        raise KeyError(f"adata has no {wanted}. Its layers, for {option('layer')}, are {listing(layers)}.")
-    return values
-
-
-def _axis_genes(adata: AnnData, groups: Groups) -> np.ndarray:
-    variance = groups.total
-    if marked := "highly_variable" in adata.var.columns:
-        chosen = _column(adata.var, "highly_variable").astype("boolean").to_numpy(bool, na_value=False)
-        variance = np.where(chosen, variance, 0)
+def _axis_genes(source: Input, groups: Groups) -> np.ndarray:
+    marked = marked_genes(source)
+    variance = groups.total if marked is None else np.where(marked, groups.total, 0)
     if not variance.any():
-        which = "that var['highly_variable'] marks " if marked else ""
+        which = "" if marked is None else "that var['highly_variable'] marks "
         raise ValueError(f"No gene {which}varies among the labelled cells, so there are no axes. Check the matrix.")
-    return np.flatnonzero(variance) if marked and chosen.sum() <= 5000 else variable_genes(groups.centre, variance)
+    if variance.max() > _LARGEST_VALUE**2:
+        raise ValueError(f"The matrix holds values beyond {_LARGEST_VALUE:g}. Replace them with NaN, which is ignored.")
+    few = marked is not None and marked.sum() <= _MOST_MARKED
+    return np.flatnonzero(variance) if few else variable_genes(groups.centre, variance)
+
+
+def _values_of_version_1(summary: Summary) -> Values:
+    """As far as the moments show: logarithms are small fractions that are not centred."""
+    moments, whole = summary.moments, summary.moments.with_zeros(summary.sizes).merged()
+    centred = moments.negative and np.mean(whole.mean**2) < np.mean(whole.variance)
+    return Values(
+        Kind.LOGS if moments.fractional and moments.largest.max() <= LARGEST_LOG and not centred else Kind.OTHER
+    )

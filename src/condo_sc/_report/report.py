@@ -10,7 +10,7 @@ import numpy as np
 from anndata import AnnData
 
 from .._anndata.columns import check_anndata, read_batches, read_confounders
-from .._anndata.workflow import Delivery
+from .._anndata.slots import Slot
 from .._correction.correction import Correction, read_record
 from .._store.records import find_record
 from .._utils.atomic import atomic_path
@@ -24,8 +24,6 @@ from .methods import methods
 from .verdict import Verdict, judge
 
 _FOLDS, _CELLS = 3, 10_000
-# These only choose the word for a row.
-_FEWEST_CELLS, _MOST_SAMPLES = 250, 1000
 _UNCHECKED = "This correction could not be checked."
 
 
@@ -99,12 +97,11 @@ def report(
         return _write(scratch, str(title), adata, correction, evidence, obstacles, umap)
 
 
-def report_delivery(before: AnnData, delivery: Delivery, path: Path, name: str) -> str:
+def report_delivery(before: AnnData, slot: Slot, correction: Correction, path: Path, name: str) -> str:
     """The page of a command. A map treats each cell alone, so applying it to a sample gives what was written."""
-    correction = delivery.correction
-    side, key = Side(before, delivery.job.slot, counts=maps_counts(correction)), correction.batch_key
+    side, key = Side(before, slot, counts=maps_counts(correction)), correction.batch_key
     confounders = read_confounders(before, correction.confounder_keys, key)
-    pair = Pair(side, None, read_batches(before, key), confounders, correction, before)
+    pair = Pair(side, None, read_batches(before, key, correction._batches), confounders, correction, before)
     with atomic_path(path) as scratch:
         evidence = gather(pair, _FOLDS, _CELLS, 0)
         return _write(scratch, f"Batch correction of {name}", before, correction, evidence, [], umap=False)
@@ -120,12 +117,11 @@ def _write(
     umap: bool,
 ) -> str:
     """`obstacles` say why the values on hand are not this correction's before and after."""
-    few = adata.n_obs < (_FEWEST_CELLS if correction.options.get("keep_zeros") else _MOST_SAMPLES)
-    noun = "samples" if few or "condo_table" in adata.uns else "cells"
+    noun = "cells" if correction._values.cells or correction._embedding else "samples"
     if evidence is None or obstacles:
         verdict = Verdict("unknown", _UNCHECKED, obstacles)
     else:
-        verdict = judge(evidence, len(correction._notes.get("warnings", ())), noun)
+        verdict = judge(evidence, len(correction._notes.warnings or ()), noun)
     n_batches = correction.overlap["batch"].nunique()
     features = "dimensions" if correction._embedding else "genes"
     parts = [

@@ -67,7 +67,7 @@ def design(adata: AnnData, correction: Correction, noun: str) -> Iterator[Html]:
 
 def cautions(correction: Correction) -> Iterator[Html]:
     yield tag("h2", "Warnings of the fit")
-    if (heard := correction._notes.get("warnings")) is None:
+    if (heard := correction._notes.warnings) is None:
         yield tag("p", "This record is from a release that did not keep its warnings. Correct again to see them.")
     else:
         yield bullets(heard) if heard else tag("p", "The fit gave none.")

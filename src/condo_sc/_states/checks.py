@@ -8,8 +8,6 @@ from .._utils.messages import listing, option, warn
 MAX_BATCHES = 2000
 _FEW_CELLS = 10
 _THIN_SHARE = 0.2
-# The logarithm of a million is 14, and to base 2 it is 20.
-_LARGEST_LOGGED = 100
 
 
 def check_batches(batches: Labels) -> None:
@@ -20,21 +18,6 @@ def check_batches(batches: Labels) -> None:
         raise ValueError(
             f"{batches.key!r} has {n_batches:,} batches for {n_cells:,} cells. Matching takes up to {MAX_BATCHES:,} "
             f"batches, of three cells or more on average. Check {option('batch_key')}, or group the batches."
-        )
-
-
-def check_scale(examples: list[np.ndarray], batches: Labels) -> None:
-    """`examples` are a few cells of each batch."""
-    unlogged = [
-        name
-        for name, values in zip(batches.labels, examples, strict=True)
-        if values.min() >= 0 and (values.max() > _LARGEST_LOGGED or (values.max() > 1 and not (values % 1).any()))
-    ]
-    if unlogged:
-        where = "" if len(unlogged) == len(examples) else f" of batch {listing(unlogged)}"
-        warn(
-            f"The values{where} look like raw counts, or are not logged, so depth and a few large genes will decide "
-            "the states. Run sc.pp.normalize_total and sc.pp.log1p on all batches first."
         )
 
 

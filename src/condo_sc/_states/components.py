@@ -11,12 +11,11 @@ from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form, Operation
 from .._stats.genes import top_genes
 from .._stats.pca import leading_axes
-from .._stats.sample import thin, thin_groups
+from .._stats.sample import thin_groups
 from .._utils.messages import inform
 
 _SAMPLED_CELLS = 2**14
 _SAMPLED_VALUES = 2**26
-_EXAMPLES = 16
 
 
 class Components(NamedTuple):
@@ -27,8 +26,6 @@ class Components(NamedTuple):
     """The cells of each batch in `ranking`, in an order that their values alone decide."""
     ranking: np.ndarray
     """The batches from the largest down, with ties settled by their values."""
-    examples: list[np.ndarray]
-    """The values of a few cells of each, as (cells, genes)."""
 
 
 @dataclass(frozen=True)
@@ -63,13 +60,11 @@ def find_components(
         inform(f"Using the {len(columns):,} genes that vary most within batches.")
     values = matrix.rows(cells, None if len(columns) == matrix.shape[1] else columns)
     centre, residuals, start = np.zeros(len(columns)), np.empty(values.shape, np.float32), 0
-    examples = []
     for part in sample:
         own = slice(start, start := start + len(part))
         mean = values[own].mean(axis=0)
         np.subtract(values[own], mean, out=residuals[own], casting="same_kind")
-        examples.append(thin(values[own], _EXAMPLES).copy())
         centre += mean * len(part) / len(cells)
     del values
     projection = Projection.onto(columns, centre, leading_axes(residuals, n_comps, rng))
-    return Components(projection, matrix.collect(_Exact(projection), nobody), members, ranking, examples)
+    return Components(projection, matrix.collect(_Exact(projection), nobody), members, ranking)

@@ -1,33 +1,39 @@
 """The stored form of a correction, which a file and the record in an AnnData share."""
 
 import json
+import math
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._fit.method import METHODS
+from .._fit.notes import Notes, Within
 from .._maps import KINDS, class_of, kind_of
 from .._maps.base import STATUS_NAMES, Map
+from .._maps.floor import AboveFloor
+from .._maps.scale_shift import ScaleShift
 from .._utils.version import __version__
+from .._values.values import Kind, Values
 from .archive import NewerFormatError
 
 FORMAT = "condo_sc.Correction"
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 _OVERLAP_TYPES = {"batch": str, "level": str, "n_cells": np.int64, "weight": np.float64}
 # Version 1 has no description of the map: its kind is the transform type, and these options are its other fields.
 _VERSION_1 = {"location-scale": ("keep_zeros", "nonnegative"), "affine": ("nonnegative",)}
+# A scale and a shift above a floor are stored as one set of arrays, in the units of the values as they were given.
+_FLOORED = "location-scale-above-floor"
 
 
 def encode(correction: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """A correction's fields but `genes`: a header of text, numbers and lists of them, and the map's arrays."""
-    mapping, options = correction["_map"], correction["options"]
-    description, arrays = flatten(mapping)
+    description, arrays = flatten(correction["_map"])
     header = {
         "format": FORMAT,
-        "schema_version": 1,
+        "schema_version": SCHEMA_VERSION,
         "package_version": __version__,
         "batch_key": correction["batch_key"],
         "confounder_keys": list(correction["confounder_keys"]),
@@ -35,14 +41,13 @@ def encode(correction: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, np.
         "target": correction["target"],
         "other_batches": list(correction["_bystanders"]),
         "embedding": correction["_embedding"],
-        "options": dict(options),
+        "options": dict(correction["options"]),
         "overlap": {name: correction["overlap"][name].tolist() for name in _OVERLAP_TYPES},
         "statuses": list(STATUS_NAMES),
-        "notes": json.dumps(correction["_notes"], default=lambda value: np.asarray(value).tolist()),
+        "map": _as_json(description),
+        "values": encode_values(correction["_values"]),
+        "notes": _as_json(asdict(correction["_notes"])),
     }
-    simple = options["transform_type"] in _VERSION_1 and "within" not in correction["_notes"]
-    if not (simple and mapping.version == 1 and description == _implied(options)):
-        header |= {"schema_version": SCHEMA_VERSION, "map": json.dumps(description)}
     return header, arrays
 
 
@@ -74,12 +79,52 @@ def decode(header: Mapping[str, Any], genes: Any, arrays: Mapping[str, Any], ori
         "_map": mapping,
         "_embedding": bool(header["embedding"]),
         "_bystanders": _texts(header["other_batches"]),
-        "_notes": json.loads(header.get("notes", "{}")),
+        "_values": decode_values(header),
+        "_notes": decode_notes(header),
     }
+
+
+def encode_values(values: Values) -> str:
+    return _as_json(vars(values))
+
+
+def decode_values(header: Mapping[str, Any]) -> Values:
+    if "values" in header:
+        found = json.loads(header["values"])
+        return Values(**found | {"kind": Kind(found["kind"])})
+    # Versions 1 and 2 tell only how this package had normalised the values, and each source's total before log1p.
+    notes = json.loads(header.get("notes", "{}"))
+    if header["options"]["transform_type"] == "counts":
+        return Values(Kind.COUNTS, whole=True)
+    if normalisation := notes.get("normalisation"):
+        return Values(Kind.LOGS, base=2.0, normalisation=normalisation)
+    totals = {entry["total"] for profile in notes.get("profile", ()) for entry in profile["sources"].values()}
+    return Values(Kind.LOGS, base=math.e, size=max(totals), floor=0.0) if len(totals) == 1 and max(totals) else Values()
+
+
+def decode_notes(header: Mapping[str, Any]) -> Notes:
+    found = json.loads(header.get("notes", "{}"))
+    notes = {field.name: found[field.name] for field in fields(Notes) if field.name in found}
+    return replace(Notes(**notes), within=Within(**found["within"]) if found.get("within") else None)
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, default=lambda array: np.asarray(array).tolist())
+
+
+def gene_arrays(kind: str) -> tuple[str, ...]:
+    """If all the arrays of a kind of map are (sources, genes), their names."""
+    if kind == _FLOORED:
+        return (*ScaleShift.GENE_ARRAYS, "floor", "new_floor")
+    return class_of(kind).GENE_ARRAYS if kind in KINDS else ()
 
 
 def flatten(mapping: Map, prefix: str = "") -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """A description that JSON takes, and the arrays. Those of inner maps have names such as ``shared.scale``."""
+    if isinstance(mapping, AboveFloor) and isinstance(plain := mapping.inner, ScaleShift):
+        parts = mapping.parameters() | {"floor": mapping.floor, "new_floor": mapping.new_floor}
+        flags = {"keep_zeros": plain.keep_zeros, "nonnegative": plain.nonnegative, "tolerance": mapping.tolerance}
+        return {"kind": _FLOORED, "settings": flags}, {prefix + name: _plain(part) for name, part in parts.items()}
     settings: dict[str, Any] = {}
     arrays: dict[str, np.ndarray] = {}
 
@@ -102,6 +147,11 @@ def flatten(mapping: Map, prefix: str = "") -> tuple[dict[str, Any], dict[str, n
 
 
 def unflatten(description: Mapping[str, Any], arrays: Mapping[str, Any], origin: str, prefix: str = "") -> Map:
+    if description["kind"] == _FLOORED:
+        parts = {name: _plain(arrays[prefix + name]) for name in gene_arrays(_FLOORED)} | description["settings"]
+        floor, new_floor, tolerance = (parts.pop(name) for name in ("floor", "new_floor", "tolerance"))
+        parts["shift"] = parts["shift"] - (new_floor - parts["scale"] * floor)
+        return AboveFloor(ScaleShift(**parts), floor, new_floor, tolerance)
     if description["kind"] not in KINDS:
         raise NewerFormatError(origin, f"a map of the unknown kind {description['kind']!r}")
     kind, values = class_of(description["kind"]), dict(description["settings"])

@@ -5,25 +5,24 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from anndata import AnnData
+from anndata import AnnData, Raw
 
-from .._maps import KINDS, class_of
 from .._utils.messages import listing
 from .archive import NewerFormatError
-from .format import FORMAT, decode, describe_map
+from .format import FORMAT, decode, describe_map, gene_arrays
 
-DEFAULT_NAME = "condo"
+DEFAULT_NAME, INFERRED_KEY, NORMALISATION_KEY = "condo", "condo_inferred", "condo_normalisation"
 
 
 def records(adata: AnnData) -> dict[str, Mapping[str, Any]]:
     entries = adata.uns.items()
-    return {name: _loaded(entry) for name, entry in entries if isinstance(entry, Mapping) and _is_record(entry)}
+    return {name: loaded(entry) for name, entry in entries if isinstance(entry, Mapping) and _is_record(entry)}
 
 
-def _loaded(value: Any) -> Any:
+def loaded(value: Any) -> Any:
     """``read_lazy`` leaves even the small arrays of ``uns`` on disk."""
     if isinstance(value, Mapping):
-        return {key: _loaded(part) for key, part in value.items()}
+        return {key: loaded(part) for key, part in value.items()}
     return np.asarray(value[:]) if getattr(value, "shape", ()) else value
 
 
@@ -52,7 +51,7 @@ def varm_keys(name: str, entry: Mapping[str, Any]) -> dict[str, str]:
     if "parameters" in entry:
         return {}
     kind = describe_map(entry, f"The record in uns[{name!r}]")["kind"]
-    return {part: f"{name}_{part}" for part in (class_of(kind).GENE_ARRAYS if kind in KINDS else ())}
+    return {part: f"{name}_{part}" for part in gene_arrays(kind)}
 
 
 def read_fields(adata: AnnData, name: str) -> dict[str, Any]:
@@ -86,7 +85,7 @@ def storable(value: Any) -> Any:
     return "" if isinstance(value, list) and not value else value
 
 
-def gene_names(adata: AnnData) -> Any:
+def gene_names(adata: AnnData | Raw) -> Any:
     # read_lazy can leave the names on disk, and number the genes instead.
     return getattr(adata.var, "true_index", adata.var_names)
 

@@ -25,10 +25,13 @@ def inform(message: str) -> None:
         scanpy.logging.info(message)
 
 
-def warn(message: str) -> None:
-    """Warn at the line of the user's code that called into the package."""
+def warn(message: str, nameless: str | None = None) -> None:
+    """Warn at the line of the user's code that called into the package.
+
+    Warnings are stored with a fit, so one that names samples needs a `nameless` wording for that.
+    """
     for heard in _listeners.get():
-        heard.append(message)
+        heard.append(nameless or message)
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("condo_sc."):
         frame, level = frame.f_back, level + 1

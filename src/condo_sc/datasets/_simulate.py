@@ -66,7 +66,7 @@ def simulate(
     -------
     AnnData
         ``X``
-            Observed values, float32.
+            Observed values, float32. Sparse ones are marked as natural logarithms in ``uns["log1p"]``.
         ``obs["batch"]``, ``obs["cell_type"]``
             ``"v1"``, ``"v2"``, ... and ``"type1"``, ``"type2"``, ...
         ``obs["age"]``
@@ -94,6 +94,8 @@ def simulate(
     if cells.age is not None:
         obs["age"] = cells.age
     adata = AnnData(observed, obs=obs, var=pd.DataFrame(index=_names("gene", n_genes)))
+    if sparse:
+        adata.uns["log1p"] = {"base": None}
     if truth:
         adata.layers["truth"] = true
     for key, values in (("true_scale", genes.scale), ("true_shift", genes.shift)):

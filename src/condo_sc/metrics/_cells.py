@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.columns import read_confounders
+from .._anndata.provenance import inferred
 from .._design.design import build_design
 from .._design.labels import Labels
 from .._design.overlap import level_labels
@@ -53,7 +54,7 @@ class Cells:
 
 def inferred_columns(adata: AnnData, keys: Sequence[str]) -> dict[str, str]:
     """Those of `keys` that hold inferred states, each with the column of labels that were given, or ""."""
-    known = adata.uns.get("condo_inferred") or {}
+    known = inferred(adata)
     return {key: str(known[key]["label_key"]) for key in keys if key in known}
 
 
@@ -62,15 +63,15 @@ def true_labels(pair: Pair) -> pd.DataFrame | None:
     keys = list(pair.confounders)
     if within := pair.correction and pair.correction.within:
         keys = keys if within == pair.batches.key else [within, *keys]
-    if not (inferred := inferred_columns(pair.adata, keys)):
+    if not (guessed := inferred_columns(pair.adata, keys)):
         return read_confounders(pair.adata, keys, pair.batches.key)
-    given = [inferred.get(key, key) for key in keys]
+    given = [guessed.get(key, key) for key in keys]
     if all(key in pair.adata.obs.columns for key in given) and not inferred_columns(pair.adata, given):
         labels = read_confounders(pair.adata, given, pair.batches.key)
         if len(_labelled(pair.batches, labels)) > 1:
             return labels
     warn(
-        f"The states in {listing(inferred)} were inferred from these same values, so scores on them would be circular, "
+        f"The states in {listing(guessed)} were inferred from these same values, so scores on them would be circular, "
         "and only those that need no labels are given. For the others, name labels from another source in "
         "confounder_keys."
     )
@@ -102,7 +103,7 @@ def choose_cells(
         if len(known := [label for label in known if label in present]) > 1:
             target, source = known[0], known[1:] if source is None else source
     elif source is None and (target is None or batches.labels[batches.find(target, "target")] in present):
-        batches = Labels(batches.key, present, batches.positions(present))
+        batches = batches.among(present)
     design = build_design(batches, table, source, target, Options(model="mixture").layout)
     names, level = level_labels(design)
     level = np.append(level, -1)[design.cell_stratum]

@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.columns import check_anndata, column, read_batches
+from .._anndata.columns import read_batches, read_types
+from .._anndata.reader import Input
 from .._anndata.slots import resolve_input
 from .._checks.labels import MAX_LABELS, compare, disagreements, profile, telling_genes
 from .._checks.resemblance import Finding, Profiles, Resemblance
 from .._design.labels import Labels
-from .._fit.options import check_n_jobs
-from .._matrix import wrap
 from .._matrix.threads import serial_blas
-from .._reference.groups import as_summary, summarise_groups
+from .._summary.summary import Summary, summarise_groups
 from .._utils.messages import listing, option, warn
 
 _MAX_BATCHES_IN_PAIRS = 100
@@ -31,6 +30,7 @@ def labels(
     target: Any = None,
     layer: str | None = None,
     obsm: str | None = None,
+    use: Any = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Which label of each batch resembles which label of the others, by expression.
@@ -46,8 +46,8 @@ def labels(
         The ``obs`` columns of batches and of labels. Cells that lack either are left out.
     target
         Compare each batch with this one alone. By default all pairs are compared, for up to 100 batches.
-    layer, obsm
-        The layer or embedding to read instead of ``X``.
+    layer, obsm, use
+        What to read instead of ``X``: a layer's name, an embedding's, or ``use="raw"``.
     n_jobs
         Number of threads; by default one for each core.
 
@@ -74,7 +74,7 @@ def labels(
     >>> table = cs.metrics.labels(cs.datasets.simulate(), "batch", "cell_type")
     >>> doubtful = table[table["problem"] != ""]
     """
-    evidence = Evidence.read(adata, batch_key, label_key, layer, obsm, n_jobs)
+    evidence = Evidence.read(Input.read(adata, resolve_input(layer, obsm, use), n_jobs), batch_key, label_key)
     batches, names = evidence.batches, np.array(evidence.names, dtype=object)
     if target is None and len(batches.labels) > _MAX_BATCHES_IN_PAIRS:
         raise ValueError(
@@ -115,13 +115,9 @@ class Evidence:
     profiles: list[Profiles | None]
 
     @classmethod
-    def read(
-        cls, adata: AnnData, batch_key: str, label_key: str, layer: str | None, obsm: str | None, n_jobs: int | None
-    ) -> "Evidence":
-        check_anndata(adata)
-        check_n_jobs(n_jobs)
-        slot, batches = resolve_input(layer, obsm, None), read_batches(adata, batch_key)
-        kinds = Labels.from_column(column(adata, "obs", label_key, "label_key"))
+    def read(cls, source: Input, batch_key: str, label_key: str) -> "Evidence":
+        adata = source.adata
+        batches, kinds = read_batches(adata, batch_key), read_types(adata, label_key)
         both = (batches.codes >= 0) & (kinds.codes >= 0)
         groups, n_labels = np.full(adata.n_obs, -1), len(kinds.labels)
         found, groups[both] = np.unique(batches.codes[both] * n_labels + kinds.codes[both], return_inverse=True)
@@ -135,12 +131,12 @@ class Evidence:
                 f"A batch has {most:,} labels in {label_key!r}, and the limit is {MAX_LABELS}. Name a column of "
                 "categories, such as the cell type."
             )
-        features = slot.features(adata)
-        whole = summarise_groups(wrap(slot.read(adata), n_jobs), groups, len(found), np.arange(len(features)), features)
+        features, advice = source.genes, "Use fewer genes, or fewer batches at a time."
+        whole = summarise_groups(source.matrix, groups, len(found), np.arange(len(features)), advice)
         counts = np.zeros((len(batches.labels), n_labels), int)
         counts[batch, label] = whole.sizes
         spans = [slice(*np.searchsorted(batch, [one, one + 1])) for one in range(len(counts))]
-        summaries = [as_summary(whole.sizes[span], whole.moments[span]) for span in spans]
+        summaries = [Summary.whole(whole.sizes[span], whole.moments[span]) for span in spans]
         genes, none = telling_genes([one for one in summaries if len(one.sizes)]), np.empty((len(found), 0))
         profiles = [
             profile(one, genes, label[span], none[span], none[span], 1)

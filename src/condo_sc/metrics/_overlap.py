@@ -10,7 +10,7 @@ from anndata import AnnData
 from .._anndata.columns import check_anndata, read_batches, read_confounders, select_cells
 from .._correction.correction import Correction, read_record
 from .._design.design import Design, build_design
-from .._design.labels import Labels, as_list
+from .._design.labels import as_list
 from .._design.overlap import overlap_table
 from .._fit.options import Options
 from .._utils.messages import listing
@@ -91,8 +91,8 @@ def tabulate(
         table = correction.overlap
         return table.assign(role=np.where(table["batch"] == correction.target, "target", "source")), None
 
-    batches = read_batches(adata, batch_key)
-    confounders = read_confounders(adata, confounder_keys, batch_key)
+    batches = read_batches(adata, batch_key, (source, target))
+    confounders = read_confounders(adata, confounder_keys, batch_key, verbatim=options.kernel is not None)
     cells = select_cells(adata, fit_on)
     usable = confounders.notna().all(axis=1).to_numpy() & (True if cells is None else cells)
     asked = batches.labels if source is None else [batches.labels[batches.find(s, "source")] for s in as_list(source)]
@@ -101,7 +101,7 @@ def tabulate(
     if empty and len(labelled) > 1 and len(empty) < len(asked):
         if target is not None and (label := batches.labels[batches.find(target, "target")]) in empty:
             raise ValueError(f"No cell of the target {label!r} can be learned from. Choose from {listing(labelled)}.")
-        batches = Labels(batches.key, tuple(labelled), batches.positions(labelled))
+        batches = batches.among(labelled)
         source = source if source is None else [label for label in asked if label in labelled]
     design = build_design(batches, confounders, source, target, options.layout, fit_on=cells)
 

@@ -11,13 +11,13 @@ from scipy.sparse import issparse
 
 from .._anndata.assignment import assign, known_batches
 from .._anndata.columns import check_anndata, read_batches, read_confounders
-from .._anndata.record import still_holds
-from .._anndata.slots import Slot
+from .._anndata.provenance import still_holds
+from .._anndata.slots import Slot, X
 from .._correction.correction import Correction, read_record
-from .._design.labels import Labels
+from .._design.labels import Labels, find_genes
 from .._matrix import wrap
 from .._matrix.sample import hold
-from .._store.records import find_record, gene_names, records
+from .._store.records import find_record, records
 from .._utils.messages import listing, warn
 from ._sample import Sample
 
@@ -34,6 +34,18 @@ class Side:
     """The columns that match those of the other side, where they differ."""
     counts: bool = False
     """Whether it is scored as log counts per million."""
+
+    @classmethod
+    def beside(cls, adata: AnnData, holder: AnnData, slot: Slot) -> "Side":
+        """A matrix of `holder`, on the genes of `adata`."""
+        slot.read(holder)
+        if slot.embedding or (own := slot.features(holder)).equals(wanted := X.features(adata)):
+            return cls(holder, slot)
+        if ((genes := find_genes(wanted, own)) < 0).any():
+            raise ValueError(
+                f"before lacks the genes {listing(wanted[genes < 0], 5)}. Subset adata to the genes that both have."
+            )
+        return cls(holder, slot, genes)
 
     @property
     def features(self) -> pd.Index:
@@ -98,8 +110,8 @@ def find_pair(
     check_anndata(adata)
     if key is not None and after is not None:
         raise ValueError("key and after both name the corrected values. Give only one of them.")
-    if raw := isinstance(before, Raw) or (isinstance(before, str) and before in ("raw", "raw.X")):
-        before = _from_raw(adata, before if isinstance(before, Raw) else adata.raw)
+    if isinstance(before, Raw):
+        before = "raw" if before is adata.raw else before.to_adata()
     late = None if after is None else Slot.parse(after, "after")
     early = None if before is None or isinstance(before, AnnData) else Slot.parse(before, "before")
     name = _record_name(adata, early, late, key)
@@ -111,10 +123,9 @@ def find_pair(
         if not before.obs_names.equals(adata.obs_names):
             raise ValueError("before must hold the same cells in the same order. Pass before[adata.obs_names].")
         late = late or Slot()
-        slot = Slot() if raw else early or (late if late.exists(before) else Slot())
-        first = Side(before, slot, None if slot.embedding else _matching(gene_names(before), gene_names(adata)))
+        first = Side.beside(adata, before, early or (late if late.exists(before) else X))
     else:
-        first = Side(adata, early or Slot())
+        first = Side.beside(adata, adata, early or X)
         if first.slot == late:
             raise NoBeforeError(
                 f"{str(late)!r} holds the corrected values, and those from before are needed too. Correct with "
@@ -122,7 +133,7 @@ def find_pair(
                 "before=an uncorrected AnnData."
             )
     if correction is not None:
-        if batch_key is None and correction._notes.get("reference"):
+        if batch_key is None and correction._notes.reference:
             raise NoBeforeError(
                 "These cells were mapped onto a reference, whose cells are not here to compare them with. Give the "
                 "reference's data a layer 'condo' that is its X, join the two with anndata.concat(..., "
@@ -136,8 +147,15 @@ def find_pair(
         )
     confounders = read_confounders(adata, confounder_keys, batch_key)
     counts = maps_counts(correction)
-    second = None if late is None else Side(adata, late, counts=counts)
-    pair = Pair(replace(first, counts=counts), second, read_batches(adata, batch_key), confounders, correction, adata)
+    second = None if late is None else replace(Side.beside(adata, adata, late), counts=counts)
+    pair = Pair(
+        replace(first, counts=counts),
+        second,
+        read_batches(adata, batch_key, correction._batches if correction else ()),
+        confounders,
+        correction,
+        adata,
+    )
     if name is not None and before is None:
         _warn_if_stale(adata, records(adata)[name])
     elif name is not None and not adata.uns[name]["stacked"] and _leads_to(pair) is False:
@@ -150,27 +168,6 @@ def find_pair(
 
 def maps_counts(correction: Correction | None) -> bool:
     return correction is not None and correction.options.get("transform_type") == "counts"
-
-
-def _from_raw(adata: AnnData, raw: Raw | None) -> AnnData:
-    if raw is None:
-        raise ValueError("before='raw', but adata has no raw. Name a layer, as in before='layers.name'.")
-    if not raw.obs_names.equals(adata.obs_names):
-        raise ValueError("before must hold the same cells in the same order. For adata's own raw, pass before='raw'.")
-    result = AnnData(obs=pd.DataFrame(index=adata.obs_names), var=raw.var)
-    result.X = raw.X
-    return result
-
-
-def _matching(own: pd.Index, wanted: pd.Index) -> np.ndarray | None:
-    """Where each of the corrected genes stands among those from before; None if they are the same."""
-    if own.equals(wanted):
-        return None
-    if len(missing := wanted.difference(own, sort=False)):
-        raise ValueError(f"before lacks the genes {listing(missing, 5)}. Subset adata to the genes that both have.")
-    if not own.is_unique:
-        raise ValueError("before has other genes than adata, and repeats some names. Call var_names_make_unique().")
-    return own.get_indexer(wanted)
 
 
 def _leads_to(pair: Pair) -> bool | None:

@@ -12,6 +12,7 @@ from anndata import AnnData
 from .. import pp
 from .._anndata.assignment import assign
 from .._anndata.columns import select_cells
+from .._anndata.slots import Slot, X
 from .._correction.correction import Correction
 from ._cells import Cells
 from ._pair import Pair, maps_counts
@@ -30,7 +31,7 @@ def refitted(pair: Pair, cells: Cells, before: Sample, folded: bool, options: di
     """Each fold as a fit without it corrects it, or else all the cells as one fit corrects them."""
     adata = _bare(pair)
     arguments: dict[str, Any] = {"batch_key": pair.batches.key, "confounder_keys": list(pair.confounders)}
-    arguments |= {"source": cells.batches[1:], "target": cells.batches[0], "use": str(pair.before.slot)}
+    arguments |= {"source": cells.batches[1:], "target": cells.batches[0], "use": str(_place(pair))}
     if pair.correction is not None:
         arguments |= _recorded_options(pair, pair.correction, options)
         if pair.correction.within:
@@ -69,13 +70,18 @@ def as_they_are(cells: Cells, before: Sample, after: Sample) -> Iterator[Version
 
 def _bare(pair: Pair) -> AnnData:
     """The values from before with the cells' annotations, which the fits may write to."""
-    source = pair.before.adata
+    source, slot = pair.before.adata, pair.before.slot
     obs, var = (
-        table if isinstance(table, pd.DataFrame) else table.to_memory() for table in (pair.adata.obs, source.var)
+        table if isinstance(table, pd.DataFrame) else table.to_memory()
+        for table in (pair.adata.obs, slot.owner(source).var)
     )
     adata = AnnData(obs=obs.copy(deep=False), var=var.copy(deep=False))
-    pair.before.slot.write(adata, pair.before.slot.read(source))
+    _place(pair).write(adata, slot.read(source))
     return adata
+
+
+def _place(pair: Pair) -> Slot:
+    return pair.before.slot if pair.before.slot.embedding else X
 
 
 def _fitted_genes(pair: Pair, correction: Correction) -> np.ndarray:
@@ -91,7 +97,7 @@ def _integrate(pair: Pair, correction: Correction, training: np.ndarray) -> Corr
     chosen = {"n_comps": correction.options["n_comps"], "genes": _fitted_genes(pair, correction)}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* cells have no batch")
-        pp.integrate(adata, correction.batch_key, labels, layer=pair.before.slot.key, **chosen)
+        pp.integrate(adata, correction.batch_key, labels, key_added="X_condo", **chosen)
     return Correction.from_anndata(adata)
 
 

@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
+from .._anndata.reader import Input
+from .._anndata.slots import resolve_input
 from .._checks.resemblance import Resemblance
 from .._utils.messages import inform, listing
 from ..metrics._labels import Evidence
@@ -25,6 +27,7 @@ def labels(
     target: Any = None,
     layer: str | None = None,
     obsm: str | None = None,
+    use: Any = None,
     ax: Any = None,
 ) -> np.ndarray:
     """Show how much each batch's labels resemble those of one batch, with a panel for each.
@@ -34,7 +37,7 @@ def labels(
 
     Parameters
     ----------
-    adata, batch_key, label_key, layer, obsm
+    adata, batch_key, label_key, layer, obsm, use
         As for :func:`condo_sc.metrics.labels`.
     target
         The batch whose labels are the columns; by default the one with most labels, and then most cells.
@@ -45,7 +48,7 @@ def labels(
     -------
     ndarray of Axes
     """
-    evidence = Evidence.read(adata, batch_key, label_key, layer, obsm, None)
+    evidence = Evidence.read(Input.read(adata, resolve_input(layer, obsm, use)), batch_key, label_key)
     counts, batches, names = evidence.counts, evidence.batches.labels, np.array(evidence.names, dtype=object)
     richest = max(evidence.usable, key=lambda batch: (np.count_nonzero(counts[batch]), counts[batch].sum()))
     other = richest if target is None else evidence.find(target)

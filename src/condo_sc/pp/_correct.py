@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.columns import check_anndata
-from .._anndata.slots import resolve_input, resolve_output
-from .._anndata.workflow import Job, for_fitted_cells, for_new_cells, learn
+from .._anndata.correcting import for_fitted_cells, for_new_cells, learn, plan_output
+from .._anndata.reader import Input
+from .._anndata.slots import resolve_input
+from .._anndata.writer import Result
 from .._correction.correction import Correction
-from .._fit.options import Options, check_n_jobs
+from .._fit.options import Options
 
 
 def correct(
@@ -68,8 +69,9 @@ def correct(
     copy
         Return a corrected copy, and leave `adata` as it is.
     use
-        What to read, in scanpy's newer spelling: ``"X"``, ``"layers.name"``, ``"obsm.name"`` or an ``anndata.acc``
-        accessor.
+        What to read, in scanpy's newer spelling: ``"X"``, ``"raw"``, ``"layers.name"``, ``"obsm.name"`` or an
+        ``anndata.acc`` accessor. raw is never replaced, so it needs `key_added` or `out`, and a layer gets the genes
+        of ``X``.
     out
         Where to write, spelled as `use` is. ``True`` returns the matrix and writes nothing.
     genes
@@ -137,23 +139,11 @@ def correct(
     >>> adata = cs.datasets.simulate(age=True)
     >>> cs.pp.correct(adata, "batch", ["cell_type", "age"], "v2", "v1")
     """
-    check_anndata(adata)
-    options = Options.pick(locals())
-    slot = resolve_input(layer, obsm, use)
-    job = Job.plan(adata, slot, resolve_output(slot, key_added, out, copy), n_jobs, copy)
-    correction = learn(
-        job,
-        batch_key,
-        confounder_keys,
-        source,
-        target,
-        options,
-        genes=genes,
-        fit_on=fit_on,
-        within=within,
-        remove=remove,
-    )
-    return for_fitted_cells(job, correction).deliver(copy)
+    options, given = Options.pick(locals()), Input.read(adata, resolve_input(layer, obsm, use), n_jobs)
+    output, design = plan_output(given, key_added, out, copy), (batch_key, confounder_keys, source, target)
+    correction = learn(given, *design, options, genes=genes, fit_on=fit_on, within=within, remove=remove)
+    delivery = for_fitted_cells(given, output, correction)
+    return Result([delivery]).deliver(adata, copy) if output else delivery.compute()
 
 
 def fit(
@@ -189,21 +179,9 @@ def fit(
     Correction
         To give to :func:`apply`, now or after saving and loading.
     """
-    check_anndata(adata)
-    options = Options.pick(locals())
-    job = Job.plan(adata, resolve_input(layer, obsm, use), None, n_jobs)
-    return learn(
-        job,
-        batch_key,
-        confounder_keys,
-        source,
-        target,
-        options,
-        genes=genes,
-        fit_on=fit_on,
-        within=within,
-        remove=remove,
-    )
+    options, given = Options.pick(locals()), Input.read(adata, resolve_input(layer, obsm, use), n_jobs)
+    design = batch_key, confounder_keys, source, target
+    return learn(given, *design, options, genes=genes, fit_on=fit_on, within=within, remove=remove)
 
 
 def apply(
@@ -222,8 +200,8 @@ def apply(
 ) -> Any:
     """Correct new cells, which need no confounders.
 
-    Normalise them as the fitted cells were. Genes are matched by name, in any order; a warning counts those that either
-    side lacks, and genes that the correction does not know pass through.
+    Normalise them as the fitted cells were, or they are refused. Genes are matched by name, in any order; a warning
+    counts those that either side lacks, and genes that the correction does not know pass through.
 
     Parameters
     ----------
@@ -244,13 +222,12 @@ def apply(
     None, an AnnData if ``copy=True``, or the matrix if ``out=True``
         The same fields are written as by :func:`correct`.
     """
-    check_anndata(adata)
-    check_n_jobs(n_jobs)
+    given = Input.read(adata, resolve_input(layer, obsm, use), n_jobs)
     if not isinstance(correction, Correction):
         raise TypeError(
             f"correction must be a Correction, not {type(correction).__name__}. Get one from cs.pp.fit, or from a "
             "file with cs.Correction.load."
         )
-    slot = resolve_input(layer, obsm, use)
-    job = Job.plan(adata, slot, resolve_output(slot, key_added, out, copy, correction._map.EMBEDS), n_jobs, copy)
-    return for_new_cells(job, correction, batch_key, source).deliver(copy)
+    output = plan_output(given, key_added, out, copy, correction._map.EMBEDS)
+    delivery = for_new_cells(given, output, correction, batch_key, source)
+    return Result([delivery]).deliver(adata, copy) if output else delivery.compute()

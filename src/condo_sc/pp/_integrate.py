@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.columns import check_anndata
 from .._anndata.integration import plan_integration
+from .._anndata.reader import Input
+from .._anndata.slots import resolve_input
+from .._fit.options import Options
 
 
 def integrate(
@@ -15,8 +17,10 @@ def integrate(
     label_key: str | None = None,
     *,
     n_comps: int = 30,
+    key_added: str | None = None,
     layer_added: str | None = None,
     layer: str | None = None,
+    use: Any = None,
     genes: Any = None,
     copy: bool = False,
     n_jobs: int | None = None,
@@ -37,10 +41,13 @@ def integrate(
         An ``obs`` column with the labels of some or all cells, and missing values elsewhere.
     n_comps
         Number of components.
+    key_added
+        The embedding's name in place of ``X_condo``. Both ``"X_k"`` and ``"k"`` put the states in ``obs["k_state"]``.
+        Without it, only the results of an earlier integration are replaced.
     layer_added
         Also correct every gene, by the local map given the states, and write the result to this layer.
-    layer
-        The layer to read instead of ``X``.
+    layer, use
+        What to read instead of ``X``: a layer's name, or ``use="raw"``.
     genes
         The genes to embed: names, a boolean array or a boolean ``var`` column. By default those that
         ``var["highly_variable"]`` marks, or all if there is no such column.
@@ -73,23 +80,16 @@ def integrate(
     >>> adata.obsm["X_condo"].shape[1]
     30
     """
-    check_anndata(adata)
-    states, deliveries = plan_integration(
-        adata,
+    source = Input.read(adata, resolve_input(layer, None, use), n_jobs, needs_genes=True)
+    _, result = plan_integration(
+        source,
         batch_key,
         label_key,
+        Options(n_jobs=n_jobs, rng=rng),
         n_comps=n_comps,
+        key_added=key_added,
         layer_added=layer_added,
-        layer=layer,
         genes=genes,
-        n_jobs=n_jobs,
-        rng=rng,
         copy=copy,
     )
-    results = [delivery.compute() for delivery in deliveries]
-    adata = adata.copy() if copy else adata
-    for delivery, result in zip(deliveries, results, strict=True):
-        assert delivery.job.recorder is not None
-        delivery.job.recorder.write(adata, result, delivery.correction, delivery.changed)
-    states.write(adata)
-    return adata if copy else None
+    return result.deliver(adata, copy)

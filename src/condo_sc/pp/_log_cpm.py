@@ -8,18 +8,23 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.columns import check_anndata
-from .._anndata.slots import resolve_input
+from .._anndata.claims import claim
+from .._anndata.genes import match_genes, own_columns, warn_of_unmatched
+from .._anndata.provenance import make_witness
+from .._anndata.reader import Input
+from .._anndata.slots import Slot, X, resolve_input
+from .._anndata.writer import Result
 from .._correction.correction import Correction
 from .._matrix import wrap
+from .._reference.reference import Reference
+from .._store.records import NORMALISATION_KEY, loaded
 from .._utils.memory import require_memory
-from .._utils.messages import either, inform, listing, option, warn
-from ._library_sizes import MIN_COUNT, expressed, tmm_factors, typical_sample
+from .._utils.messages import either, inform, listing, option
+from .._values.normalisation import PRIOR_COUNT, pooled, recipe_of
+from .._values.values import AMOUNTS, Kind
+from ._library_sizes import MIN_COUNT, expressed, library_sizes, tmm_factors
 
-NORMALISATION_KEY = "condo_normalisation"
-LARGEST_LOG = 50
-"""No measurement has a logarithm above this."""
-_PRIOR_COUNT = 2
+_COUNTS = Slot("layers", "counts")
 _MOST_SAMPLES = 50_000
 # Of the reference's reads, new samples must list the genes that hold this share.
 _LEAST_SHARED = 0.5
@@ -30,8 +35,10 @@ def log_cpm(
     *,
     min_count: float = MIN_COUNT,
     min_samples: int | None = None,
-    like: AnnData | Correction | None = None,
+    like: AnnData | Correction | Reference | None = None,
     layer: str | None = None,
+    use: Any = None,
+    key_added: str | None = None,
     copy: bool = False,
 ) -> AnnData | None:
     """Turn bulk counts into log2 counts per million, and drop the genes with too few reads.
@@ -47,10 +54,13 @@ def log_cpm(
         A gene is kept if it has `min_count` reads, at the median library size, in `min_samples` samples: by default
         a tenth of them, and at least two. ``min_count=0`` keeps every gene.
     like
-        Data that this function has normalised, or a correction that was fitted on such data. The samples get its
-        genes and its scale, and each one's result does not depend on the others. Use it for new samples.
-    layer
-        Read the counts from this layer instead of ``X``.
+        Data that this function has normalised, or a correction or reference that was made from such data. The
+        samples get its genes and its scale, and each one's result does not depend on the others. Use it for new
+        samples.
+    layer, use
+        Where to read the counts instead of ``X``: a layer's name, or ``use="raw"``.
+    key_added
+        Write to this layer, and leave the values of ``X`` alone.
     copy
         Return a new AnnData, and leave `adata` as it is.
 
@@ -59,14 +69,14 @@ def log_cpm(
     AnnData or None
         The copy, if one was asked for. It has only the genes that were kept.
 
-        ``X``
-            log2 counts per million, dense float64.
+        ``X``, or ``layers[key_added]``
+            log2 counts per million, dense float64. For ``X``, ``uns["log1p"]`` tells scanpy the base.
         ``layers["counts"]``
-            The counts, if they were read from ``X``.
+            The counts, if they were in the ``X`` that is replaced.
         ``obs["library_size"]``
-            The adjusted library sizes.
+            The adjusted library sizes. They go to ``obs["condo_library_size"]`` if a column of yours has that name.
         ``uns["condo_normalisation"]``
-            What `like` needs, which includes the counts of one sample. A correction keeps a copy.
+            What `like` needs, which includes the mean of the samples. A correction or reference keeps a copy.
 
     Examples
     --------
@@ -75,65 +85,66 @@ def log_cpm(
     >>> cs.pp.log_cpm(old)
     >>> cs.pp.log_cpm(new, like=old)
     """
-    check_anndata(adata)
+    source = Input.read(adata, resolve_input(layer, None, use), needs_genes=True)
     if not (isinstance(min_count, Real) and min_count >= 0):
         raise ValueError(f"{option('min_count', min_count)} must be a number of reads, 0 or more.")
     if not (min_samples is None or (isinstance(min_samples, Integral) and 1 <= min_samples <= adata.n_obs)):
         raise ValueError(f"{option('min_samples', min_samples)} must be a whole number from 1 to {adata.n_obs:,}.")
     if adata.isbacked:
-        raise ValueError("log_cpm replaces X, so the data must be in memory. Load them with adata.to_memory().")
-    raw = resolve_input(layer, None, None).read(adata)
-    counts = _read_counts(raw, adata.obs_names)
+        raise ValueError("log_cpm drops genes, so the data must be in memory. Load them with adata.to_memory().")
+    slot = X if key_added is None else Slot("layers", key_added)
+    claim(adata, [slot], "log_cpm", named=True)
+    counts = _read_counts(source)
+    if keeps_counts := source.slot == slot == X:
+        _check_layer_of_counts(adata, counts)
     if like is None:
-        kept = expressed(counts, min_count, min_samples)
-        if not kept.any():
-            raise ValueError(f"No gene has {min_count:g} reads in enough samples. Lower {option('min_count')}.")
-        sizes, record = _learn(counts, kept, adata)
+        kept, sizes, recipe = _learn(counts, source, min_count, min_samples)
     else:
-        record = normalisation_of(like)
-        if record.get("method") != "log_cpm":
-            raise ValueError("like must be data that log_cpm has normalised, or a correction fitted on such data.")
-        kept, reference = _shared_genes(adata.var_names, record)
-        _check_reads(counts[:, kept], adata.obs_names)
-        whole = np.sum(record["reference"], where=np.asarray(record["kept"], bool)) / reference.sum()
-        sizes = counts[:, kept].sum(axis=1) * tmm_factors(counts[:, kept], reference) * whole / record["centre"]
+        kept, sizes, recipe = _follow(counts, source, normalisation_of(like))
+    logs = _logs(counts[:, kept], sizes, recipe["prior"])
+    if (columns := own_columns(source)) is not None:
+        logs, kept = logs[:, (np.cumsum(kept) - 1)[columns[kept[columns]]]], kept[columns]
 
+    earlier = loaded(adata.uns.get(NORMALISATION_KEY)) or {}
+    ours = "library_size" not in adata.obs or (earlier and earlier.get("sizes", "library_size") == "library_size")
+    size_key = "library_size" if ours else "condo_library_size"
+    note = {**recipe, "genes": np.array(recipe["genes"], object), "output": str(slot), "sizes": size_key}
+    note["witness"] = make_witness(adata, logs, np.ones(adata.n_obs, bool))
     adata = adata.copy() if copy else adata
     adata._inplace_subset_var(kept)
-    if layer is None:
-        adata.layers["counts"] = adata.X
-    adata.X = np.log2((counts[:, kept] / sizes[:, None] + record["prior"]) / (1 + 2 * record["prior"]) * 1e6)
-    adata.obs["library_size"] = sizes
-    adata.uns[NORMALISATION_KEY] = dict(record)
+    arrays = ({_COUNTS: adata.X} if keeps_counts else {}) | {slot: logs, Slot("obs", size_key): sizes}
+    Result(arrays=arrays, notes={NORMALISATION_KEY: note} | ({"log1p": {"base": 2}} if slot == X else {})).deliver(
+        adata
+    )
     inform(f"Kept {kept.sum():,} of {len(kept):,} genes, and took log2 counts per million.")
     return adata if copy else None
 
 
-def normalisation_of(fitted: AnnData | Correction) -> Mapping[str, Any]:
-    """How this package normalised some data, or those that a correction was fitted on; empty if it did not."""
-    if isinstance(fitted, Correction):
-        return fitted._notes.get("normalisation", {})
-    return getattr(fitted, "uns", {}).get(NORMALISATION_KEY) or {}
+def normalisation_of(fitted: AnnData | Correction | Reference) -> Mapping[str, Any]:
+    """How this package normalised some data, or those that something was learned from; empty if it did not."""
+    if isinstance(fitted, Correction | Reference):
+        return fitted._values.normalisation
+    return recipe_of(loaded(getattr(fitted, "uns", {}).get(NORMALISATION_KEY)) or {})
 
 
-def _read_counts(raw: Any, names: pd.Index) -> np.ndarray:
+def _read_counts(source: Input) -> np.ndarray:
+    names, call = source.adata.obs_names, either("log_cpm", "--log-cpm")
     advice = "It is for bulk samples: normalise cells with scanpy's normalize_total and log1p."
     if len(names) > _MOST_SAMPLES:
-        raise ValueError(f"{either('log_cpm', '--log-cpm')} takes up to {_MOST_SAMPLES:,} samples. {advice}")
-    require_memory(32 * np.prod(raw.shape, dtype=float), "Log counts per million, which are dense,", advice)
-    counts = wrap(raw, 1).rows(np.arange(len(names)))
+        raise ValueError(f"{call} takes up to {_MOST_SAMPLES:,} samples. {advice}")
+    require_memory(32 * np.prod(source.matrix.shape, dtype=float), "Log counts per million, which are dense,", advice)
+    counts = source.matrix.rows(np.arange(len(names)))
     if not np.isfinite(counts).all():
         raise ValueError(
             f"Counts cannot be missing or infinite, as some of {listing(names[~np.isfinite(counts).all(axis=1)], 3)} "
             "are. Write 0 for a gene without reads. Intensities need only their logarithm"
             f"{either('', ', from --log-intensities')}."
         )
-    _check_reads(np.abs(counts), names)
-    if counts.min() < 0 or (counts.max() < LARGEST_LOG and (counts % 1).any()):
-        raise ValueError(
-            f"Values from {counts.min():.3g} to {counts.max():.3g} look logged already. Pass raw counts, in X or as "
-            f"{option('layer')}, or leave out {either('log_cpm', '--log-cpm')}."
-        )
+    _check_reads(counts, names)
+    values = source.probe().values
+    if counts.min() < 0 or values.kind not in (*AMOUNTS, Kind.OTHER):
+        way_out = source.elsewhere([Kind.COUNTS]) or f"Pass raw counts, or leave out {call}."
+        raise ValueError(f"Values from {counts.min():.3g} to {counts.max():.3g} look logged already. {way_out}")
     return counts
 
 
@@ -143,32 +154,53 @@ def _check_reads(counts: np.ndarray, names: pd.Index) -> None:
         raise ValueError(f"The samples {which} have no reads in the genes that are kept. Remove them.")
 
 
-def _learn(counts: np.ndarray, kept: np.ndarray, adata: AnnData) -> tuple[np.ndarray, Mapping[str, Any]]:
-    counts, reference = counts[:, kept], np.zeros(len(kept))
-    _check_reads(counts, adata.obs_names)
-    reference[kept] = typical_sample(counts)
-    factors = tmm_factors(counts, reference[kept])
-    centre = float(np.exp(np.log(factors).mean()))
-    sizes = counts.sum(axis=1) * factors / centre
-    record = {"method": "log_cpm", "centre": centre, "prior": _PRIOR_COUNT / float(sizes.mean())}
-    return sizes, record | {"genes": adata.var_names.to_numpy(object), "kept": kept, "reference": reference}
-
-
-def _shared_genes(names: pd.Index, record: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    """Which of `names` the earlier data kept, and the reference sample's counts of those."""
-    genes, kept = pd.Index(list(record["genes"])), np.asarray(record["kept"], bool)
-    reference = pd.Series(record["reference"], genes)[kept]
-    if names.equals(genes):
-        return kept, reference.to_numpy()
-    shared = names.isin(reference.index)
-    if len(repeated := names[shared & names.duplicated()].union(reference.index[reference.index.duplicated()])):
-        raise ValueError(f"The genes {listing(repeated, 5)} are repeated. List all genes in their earlier order.")
-    lacking = reference.index.difference(names, sort=False)
-    if reference[names[shared]].sum() < _LEAST_SHARED * reference.sum():
+def _check_layer_of_counts(adata: AnnData, counts: np.ndarray) -> None:
+    if _COUNTS.exists(adata) and not np.array_equal(wrap(_COUNTS.read(adata), 1).rows(np.arange(len(counts))), counts):
         raise ValueError(
-            f"The new samples lack {len(lacking):,} of the {len(reference):,} earlier genes ({listing(lacking, 3)}; "
-            f"theirs begin {listing(names[:3])}). Count them with the same annotation, and pass all genes."
+            "The counts in X would move to layers['counts'], which holds other values. Normalise those with "
+            f"{option('layer', 'counts')}, keep X and write the logarithms to a layer with {option('key_added')}, or "
+            "rename the layer."
         )
-    if len(lacking):
-        warn(f"The new samples lack {len(lacking):,} of the earlier genes ({listing(lacking, 3)}).")
-    return shared, reference[names[shared]].to_numpy()
+
+
+def _logs(counts: np.ndarray, sizes: np.ndarray, prior: float) -> np.ndarray:
+    return np.log2((counts / sizes[:, None] + prior) / (1 + 2 * prior) * 1e6)
+
+
+def _learn(
+    counts: np.ndarray, source: Input, min_count: float, min_samples: int | None
+) -> tuple[np.ndarray, np.ndarray, Mapping[str, Any]]:
+    """The genes to keep, the library sizes, and what new samples need."""
+    kept = expressed(counts, min_count, min_samples)
+    if not kept.any():
+        raise ValueError(f"No gene has {min_count:g} reads in enough samples. Lower {option('min_count')}.")
+    counts = counts[:, kept]
+    _check_reads(counts, source.adata.obs_names)
+    sizes = library_sizes(counts)
+    recipe = {"method": "log_cpm", "genes": source.genes, "prior": PRIOR_COUNT / float(sizes.mean())}
+    recipe = pooled(recipe, kept, _logs(counts, sizes, recipe["prior"]).mean(axis=0))
+    # These samples, if they came again as new ones, would on average get the sizes that they have now.
+    again = counts.sum(axis=1) * tmm_factors(counts, recipe["reference"][kept])
+    return kept, sizes, recipe | {"centre": float(np.exp(np.log(again / sizes).mean()))}
+
+
+def _follow(
+    counts: np.ndarray, source: Input, recipe: Mapping[str, Any]
+) -> tuple[np.ndarray, np.ndarray, Mapping[str, Any]]:
+    """The same, from an earlier `recipe`."""
+    if recipe.get("method") != "log_cpm":
+        raise ValueError("like must be data that log_cpm has normalised, or a correction or reference of such data.")
+    genes, wanted = pd.Index(recipe["genes"]), np.array(recipe["kept"], bool)
+    reference, known = np.array(recipe["reference"])[wanted], genes[wanted]
+    places = np.flatnonzero(wanted) if source.genes.equals(genes) else match_genes(source, known, "earlier data")
+    shared = reference[places >= 0]
+    if shared.sum() < _LEAST_SHARED * reference.sum():
+        raise ValueError(
+            f"The new samples lack {(places < 0).sum():,} of the {len(known):,} earlier genes "
+            f"({listing(known[places < 0], 3)}). Count them with the same annotation, and pass all genes."
+        )
+    warn_of_unmatched(source, known, "earlier data", extra_stay=False)
+    counts = counts[:, places[places >= 0]]
+    _check_reads(counts, source.adata.obs_names)
+    sizes = counts.sum(axis=1) * tmm_factors(counts, shared) * reference.sum() / shared.sum() / recipe["centre"]
+    return np.isin(np.arange(len(source.genes)), places), sizes, recipe

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.columns import check_anndata
-from .._anndata.integration import STATE_KEY, find_states
-from .._anndata.slots import Slot, check_backed, resolve_input
-from .._anndata.workflow import Job
+from .._anndata.claims import claim
+from .._anndata.integration import STATE_KEY, find_states, state_slots
+from .._anndata.reader import Input
+from .._anndata.slots import resolve_input
 from .._fit.options import Options
 
 
@@ -17,9 +17,10 @@ def match(
     batch_key: str,
     label_key: str | None = None,
     *,
-    key_added: str = STATE_KEY,
+    key_added: str | None = None,
     layer: str | None = None,
     obsm: str | None = None,
+    use: Any = None,
     genes: Any = None,
     copy: bool = False,
     n_jobs: int | None = None,
@@ -41,9 +42,9 @@ def match(
         An ``obs`` column with the labels of some cells, such as those of one batch, and missing values elsewhere.
         They are kept, and extended to the cells that are like them.
     key_added
-        The ``obs`` column to write.
-    layer, obsm
-        The layer or uncorrected embedding to read instead of ``X``.
+        The ``obs`` column to write; by default ``"condo_state"``, if it is free or an earlier match wrote it.
+    layer, obsm, use
+        What to read instead of ``X``: a layer's name, an uncorrected embedding's, or ``use="raw"``.
     genes
         The genes to compare: names, a boolean array or a boolean ``var`` column. By default those that
         ``var["highly_variable"]`` marks, or all if there is no such column.
@@ -77,11 +78,7 @@ def match(
     >>> cs.pp.match(adata, "batch")
     >>> cs.pp.correct(adata, "batch", "condo_state", "v2", "v1")
     """
-    check_anndata(adata)
-    options = Options(n_jobs=n_jobs, rng=rng)
-    check_backed(adata, Slot("obs", key_added), copy)
-    job = Job.plan(adata, resolve_input(layer, obsm, None), None, n_jobs)
-    states = find_states(job, batch_key, label_key, key_added, genes, options)
-    adata = adata.copy() if copy else adata
-    states.write(adata)
-    return adata if copy else None
+    options, key = Options(n_jobs=n_jobs, rng=rng), STATE_KEY if key_added is None else key_added
+    source = Input.read(adata, resolve_input(layer, obsm, use), n_jobs)
+    claim(adata, state_slots(key), "match", named=key_added is not None, copy=copy)
+    return find_states(source, batch_key, label_key, key, genes, options).result(adata, "match").deliver(adata, copy)

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.columns import check_anndata, column
-from .._anndata.record import record_of
-from .._anndata.slots import Slot, resolve_input
+from .._anndata.columns import column, read_labels
+from .._anndata.reader import Input
+from .._anndata.slots import resolve_input
 from .._design.labels import Labels, as_label, as_list
-from .._matrix import wrap
 from .._utils.messages import inform, listing, option, warn
-from ._model import build_model
+from .._values.values import Kind
+from ._dependence import check_independent, check_modelled
+from ._model import build_model, is_paired
 from ._moderated import Rows, count_test, moderated_test
-from ._values import Kind, kind_of, logs, sums
+from ._values import is_log1p, logs, read_values, sums
 
 # A pool is too noisy to use with fewer cells than this, unless the others are hardly larger.
 _FEWEST_CELLS, _SHARE_OF_USUAL = 10, 0.25
@@ -32,6 +33,7 @@ def differential_expression(
     sample_key: str | None = None,
     by: str | None = None,
     layer: str | None = None,
+    use: Any = None,
     covariate_keys: str | Sequence[str] = (),
     log_base: float | None = None,
     n_jobs: int | None = None,
@@ -45,7 +47,8 @@ def differential_expression(
     Parameters
     ----------
     adata
-        Raw counts or log values: dense, sparse, backed or dask. They need no batch correction.
+        Raw counts, whole or estimated, or log values: dense, sparse, backed or dask. They need no batch correction,
+        and corrected ones are refused unless what was corrected is in the model.
     key
         The ``obs`` column of the groups.
     group, reference
@@ -57,13 +60,14 @@ def differential_expression(
         a warning without it. Samples that have cells in both groups are paired.
     by
         An ``obs`` column, such as the cell type, in each of whose levels the test is repeated.
-    layer
-        Test this layer instead of ``X``.
+    layer, use
+        What to test instead of ``X``: a layer's name, or ``use="raw"``.
     covariate_keys
         Further ``obs`` columns to adjust for: categories such as sex, or numbers such as age, which enter linearly.
     log_base
-        The base of the values' logarithm. By default that in ``uns["log1p"]``; or else, for single cells, the one that
-        their values show; and 2 for all others.
+        The base of the values' logarithm. By default the one that they show, or that ``uns["log1p"]`` gives for ``X``.
+        Failing those it is 2 for an ``X`` without a floor of zeros, as of arrays and intensities, and must be given for
+        anything else.
     n_jobs
         Number of threads that read the matrix; by default one for each core.
 
@@ -91,37 +95,38 @@ def differential_expression(
     >>> result = cs.tl.differential_expression(adata, "cancer", "Cancer", "Normal", batch_key="batch")
     >>> best = result.sort_values("p").head()
     """
-    check_anndata(adata)
+    source = Input.read(adata, resolve_input(layer, None, use), n_jobs, needs_genes=True)
     if not (log_base is None or (isinstance(log_base, Real) and 1 < log_base < np.inf)):
         raise ValueError(f"{option('log_base', log_base)} must be a number above 1, such as 2 or 10.")
-    slot = resolve_input(layer, None, None)
-    matrix, genes = wrap(slot.read(adata), n_jobs), slot.features(adata)
-    if not len(genes):
-        raise ValueError("There are no genes to test. Check the filtering that came before.")
+    genes = source.genes
     cells, terms = _read_design(
         adata, key, (group, reference), batch_key, sample_key, by, as_list(covariate_keys or ())
     )
-    kind = kind_of(adata, matrix, cells.index.to_numpy(), log_base)
-    _warn_of_dependence(adata, slot, kind, [*terms, sample_key], sample_key is not None)
-
-    pooled = sample_key is not None
-    as_counts = (kind.counts or kind.log1p) if pooled else kind.counts and not kind.cells
+    batch = pd.Series("" if batch_key is None else terms[batch_key], cells.index).reindex(range(adata.n_obs))
+    kind, unit = read_values(source, Labels.from_column(batch), log_base)
+    pooled, counts = sample_key is not None, kind.kind is Kind.COUNTS
+    as_counts = (counts or is_log1p(kind)) if pooled else counts and not kind.cells
     if pooled:
         cells = _without_small_pools(cells)
+    pools = cells.drop_duplicates().groupby("level", observed=True)["sample"]
+    blocks = [cells["sample"]] if pooled and all(is_paired(own.to_numpy()) for _, own in pools) else []
+    check_modelled(source, terms.loc[cells.index], blocks, cells["level"])
+    check_independent(source, kind, key, pooled)
     # Log values with the same design need only their mean and their sum of squares, however many they are.
     within = [cells["sample"]] if pooled else [cells.index] if as_counts else [terms[name] for name in terms]
     cells["row"] = cells.groupby(["level", "group", *within], observed=True).ngroup()
     rows = cells["row"].reindex(range(adata.n_obs), fill_value=-1).to_numpy()
-    values = sums(matrix, kind, rows) if as_counts else logs(matrix, kind, rows)
+    values = (sums if as_counts else logs)(source.matrix, kind, unit, rows)
     if isinstance(values, np.ndarray) and (empty := ~values.any(axis=1)[cells["row"]]).any():
         names = cells["sample"][empty].unique() if pooled else adata.obs_names[cells.index[empty]]
         warn(f"The samples {listing(names)} have no reads, and are left out.")
         cells = cells[~empty]
 
-    results, failures = [], {}
+    # The variance of logged bulk counts falls as their mean rises.
+    results, failures, trend = [], {}, kind.normalisation.get("method") == "log_cpm"
     for level, own in cells.groupby("level", observed=True):
         try:
-            table = pd.DataFrame(_compare(values, own, terms.loc[own.index], pooled, kind), genes)
+            table = pd.DataFrame(_compare(values, own, terms.loc[own.index], pooled, trend), genes)
         except ValueError as error:
             if by is None:
                 raise
@@ -135,7 +140,7 @@ def differential_expression(
             raise ValueError(text or "No sample has any reads.")
         warn(text)
     result = pd.concat(results).rename_axis("gene")
-    read_as = "raw counts" if kind.counts else f"logarithms to base {kind.base:.3g}"
+    read_as = "raw counts" if counts else f"logarithms to base {kind.base:.3g}"
     result.attrs = {"group": as_label(group), "reference": as_label(reference), "by": by, "values": read_as}
     inform(f"Tested {result['p'].count():,} genes, read as {read_as}.")
     return result
@@ -152,15 +157,14 @@ def _read_design(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The level, group and sample of the cells to test, and their terms, in which only numbers are floats."""
 
-    def labels(name: str, argument: str) -> pd.Series:
-        read = Labels.from_column(column(adata, "obs", name, argument))
-        return pd.Series(pd.Categorical.from_codes(read.codes, pd.Index(read.labels)))
+    def labels(name: str, argument: str, named: Sequence[Any] = ()) -> pd.Series:
+        return pd.Series(read_labels(adata, name, argument, named).as_categorical())
 
     if key in (batch_key, sample_key, by, *covariates):
         raise ValueError(
             f"{key!r} holds the groups, so it cannot also be the batch, the sample, {option('by')} or a covariate."
         )
-    groups, (group, reference) = labels(key, "key"), map(as_label, sides)
+    groups, (group, reference) = labels(key, "key", sides), map(as_label, sides)
     for argument, label in (("group", group), ("reference", reference)):
         if label not in groups.cat.categories:
             raise ValueError(
@@ -195,19 +199,6 @@ def _read_design(
     return cells.loc[complete], terms.loc[complete]
 
 
-def _warn_of_dependence(adata: AnnData, slot: Slot, kind: Kind, modelled: list[Any], pooled: bool) -> None:
-    if kind.cells and not pooled:
-        warn(
-            "These look like single cells. Those of one donor are not independent replicates, so the p-values will be "
-            f"far too small. Name the replicates with {option('sample_key')}, and their cells are pooled first."
-        )
-    if (name := record_of(adata, slot)) is not None and (batch := str(adata.uns[name]["batch_key"])) not in modelled:
-        warn(
-            f"The values were corrected for {batch!r}, and each batch shares the error of its correction. Unless the "
-            f"groups are balanced, that gives false discoveries: pass {option('batch_key', batch)} as well."
-        )
-
-
 def _without_small_pools(cells: pd.DataFrame) -> pd.DataFrame:
     sizes = cells.groupby(["level", "group", "sample"], observed=True).size()
     usual = sizes.groupby("level", observed=True).transform("median")
@@ -219,7 +210,7 @@ def _without_small_pools(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def _compare(
-    values: np.ndarray | Rows, cells: pd.DataFrame, terms: pd.DataFrame, pooled: bool, kind: Kind
+    values: np.ndarray | Rows, cells: pd.DataFrame, terms: pd.DataFrame, pooled: bool, trend: bool
 ) -> dict[str, np.ndarray]:
     if cells["group"].nunique() < 2:
         raise ValueError("One of the two groups has no samples.")
@@ -230,4 +221,4 @@ def _compare(
         return count_test(values[rows], model)
     mean, n = values.mean[rows], values.n[rows]
     own = Rows(mean, np.minimum(n, 1)) if pooled else Rows(mean, n, np.asarray(values.squares)[rows])
-    return moderated_test(own, model, kind.trend)
+    return moderated_test(own, model, trend)

@@ -27,9 +27,7 @@ def build_model(
             factors.append(codes[first])
         else:
             columns.append(csr_array((weights, (rows, codes))).toarray())
-    # A sample in both groups is compared with itself. Where few are, pairing would throw away all the others, and
-    # leaving it out only makes the test cautious.
-    if samples is not None and 2 * pd.Series(samples[first]).duplicated(keep=False).sum() >= len(first):
+    if samples is not None and is_paired(samples[first]):
         factors.append(pd.factorize(samples[first])[0])
     *smaller, blocks = sorted(factors, key=np.max)
     columns += [indicators(codes)[:, 1:] for codes in smaller]
@@ -48,6 +46,14 @@ def build_model(
             "coefficients. A test needs replicates: add samples, or leave out a covariate."
         )
     return model
+
+
+def is_paired(samples: np.ndarray) -> bool:
+    """Whether samples in both groups are compared with themselves, given the sample of each pool.
+
+    Where few are, pairing would throw away all the others, and leaving it out only makes the test cautious.
+    """
+    return bool(2 * pd.Series(samples).duplicated(keep=False).sum() >= len(samples))
 
 
 def _levels(terms: pd.DataFrame, group: np.ndarray) -> str:

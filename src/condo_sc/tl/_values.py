@@ -1,124 +1,92 @@
-"""What kind of values a test is given, and their summaries by sample, which one pass over the matrix yields."""
+"""How a test reads its values, and their summaries by sample, which one pass over the matrix yields."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from anndata import AnnData
 from scipy.sparse import issparse
 
-from .._matrix import Matrix, wrap
-from .._matrix.disk import OnDisk
+from .._anndata.provenance import origin
+from .._anndata.reader import Input
+from .._anndata.slots import X
+from .._checks.values import holes
+from .._design.labels import Labels
+from .._matrix import Matrix
+from .._matrix.mapped import mapped
 from .._matrix.memory import InMemory
-from .._matrix.moments import BYTES_PER_ENTRY, Moments
+from .._matrix.moments import BYTES_PER_ENTRY
 from .._matrix.operation import Assignment, Form, Operation
+from .._summary.summary import Summary, summarise_groups
 from .._utils.memory import require_memory
-from .._utils.messages import either, option, warn
-from ..pp._log_cpm import LARGEST_LOG, normalisation_of
+from .._utils.messages import option
+from .._values.recognise import LARGEST_LOG
+from .._values.values import AMOUNTS, Kind, Values
 from ._moderated import Rows
 
-_PROBED_ROWS = 200
-# Rows are taken to be cells from this many on if they are sparse, or shallow and rich in zeros; from that many always.
-_CELLS_IF_SPARSE, _CELLS_ANYWAY = 100, 2000
-_BULK_READS = 2e6
-_LARGEST_LOG1P = 10  # scanpy's usual 10,000 counts a cell give at most 9.2.
 
+def read_values(source: Input, batches: Labels, log_base: float | None) -> tuple[Values, float]:
+    """What the values of the cells in `batches` are, with a base for all but counts; and their unit.
 
-@dataclass(frozen=True)
-class Kind:
-    counts: bool
-    cells: bool
-    log1p: bool
-    base: float
-    """Of the logarithm that the values are, or that single cells' counts are given."""
-    trend: bool
-    """Whether they are logs of bulk counts, whose variance falls as their mean rises."""
-    unit: float
-    """For counts, a usual row's total. For `log1p` values, about what one read adds before the logarithm."""
-
-
-def kind_of(adata: AnnData, matrix: Matrix, rows: np.ndarray, base: float | None) -> Kind:
-    """Judge by `uns`, and by some of the `rows`."""
-    probe = matrix.rows(rows[:: -(-len(rows) // _PROBED_ROWS)])
-    values = probe[np.isfinite(probe)]
-    positive, signed = values[values > 0], bool((values < -1e-6).any())
-    zeros, largest = (values == 0).sum() / max(values.size, 1), values.max(initial=0)
-    plain = not signed and values.size == probe.size and len(positive) > 0
-    counts = plain and base is None and not (positive % 1).any()
-    total = float(np.median(probe.sum(axis=1))) if counts else 0.0
-    sparse = matrix.form.sparse or (zeros > 0.1 and total < _BULK_READS)
-    cells = adata.n_obs >= (_CELLS_IF_SPARSE if sparse else _CELLS_ANYWAY)
-
-    ours = normalisation_of(adata).get("method")
-    declared = "log1p" in adata.uns and ours is None
-    shaped = plain and ours is None and zeros > 0.1 and cells
-    if base is None:
-        usual = np.median(positive) if len(positive) else 0
-        if usual > 1e5 if counts else not signed and largest > max(LARGEST_LOG, 3 * usual):
-            warn(
-                f"Values up to {largest:.3g} look neither logged nor like raw counts, so fold changes would mean "
-                f"little. Pass estimated counts through {either('cs.pp.log_cpm', '--log-cpm')}, and take "
-                f"{either('log2 of intensities, with NaN for zeros', 'intensities with --log-intensities')}."
-            )
-        elif declared and signed:
-            warn(f"These log1p values go below zero. If they were scaled, test the unscaled {option('layer')} instead.")
-        stated = (adata.uns["log1p"] or {}).get("base") if declared and not counts else None
-        base = stated or (np.e if counts or declared else _base_of_cells(probe) if shaped else 2)
-    log1p = not counts and (shaped or (plain and declared))
+    For counts the unit is a usual row's total. For cells after ``log1p`` it is about what one read adds before that.
+    """
+    stated = source.stated if log_base is None else replace(source.stated, kind=Kind.LOGS, base=log_base)
+    _, rows, values = source.probe(batches, stated)
+    if values.holes:
+        raise ValueError(f"{holes()} {values.way_to_logs if values.kind in AMOUNTS else ''}".rstrip())
+    source.require(values, (Kind.COUNTS, Kind.LOGS, Kind.OTHER), "A test takes raw counts or logarithms")
+    if values.kind is Kind.OTHER and log_base is None and np.nanmedian(np.abs(rows)) > LARGEST_LOG:
+        raise ValueError(f"The values are too large to be logarithms. {Values(Kind.UNLOGGED).way_to_logs}")
+    if values.kind is Kind.COUNTS:
+        if log_base is not None:
+            raise ValueError(f"{option('log_base')} is for logarithms, and the values are {values}. Leave it out.")
+        return values, float(np.median(rows.sum(axis=1)))
+    base = log_base or values.base or stated.base or _usual_base(source, values)
+    if not is_log1p(values):
+        return replace(values, base=base), 1.0
     # Most of a cell's non-zero values stand for one read, or a few.
-    unit = float(np.expm1(np.quantile(positive, 0.25) * np.log(base))) if log1p else total
-    return Kind(counts, cells, log1p, float(base), ours == "log_cpm", unit)
+    return replace(values, base=base), float(np.expm1(np.quantile(rows[rows > 0], 0.25) * np.log(base)))
 
 
-def _base_of_cells(probe: np.ndarray) -> float:
-    """A cell's two smallest values mostly stand for one read and two, which only the right base gives back."""
-    smallest = np.array([own[:2] for cell in probe if len(own := np.unique(cell[cell > 0])) > 1]).reshape(-1, 2)
-    for base in (np.e, 2, 10):
-        one, two = np.expm1(np.minimum(smallest, LARGEST_LOG) * np.log(base)).T
-        if 2 * np.isclose(two, 2 * one, rtol=1e-4).sum() > len(probe):
-            return base
-    return np.e if probe.max() < _LARGEST_LOG1P else 2
+def is_log1p(values: Values) -> bool:
+    return values.kind is Kind.LOGS and values.cells and values.floor == 0
 
 
-def sums(matrix: Matrix, kind: Kind, groups: np.ndarray) -> np.ndarray:
+def _usual_base(source: Input, values: Values) -> float:
+    """Arrays and intensities are logged to base 2. Log1p is as often natural, and a layer may hold anything."""
+    if origin(source.adata, source.slot) == X and values.floor != 0:
+        return 2.0
+    raise ValueError(
+        f"Fold changes depend on the base of the logarithms in {str(source.slot)!r}, which neither the values nor "
+        f"their annotations show. Give it as {option('log_base', 2)}, or as {option('log_base', 2.718281828)} after "
+        "scanpy's log1p or Seurat's NormalizeData."
+    )
+
+
+def sums(matrix: Matrix, values: Values, unit: float, groups: np.ndarray) -> np.ndarray:
     """(groups, genes) summed counts. Values from log1p are summed without it, in units of about one read."""
-    moments = _moments(matrix, groups, _Unlog(np.log(kind.base)) if kind.log1p else None)
+    moments = _summarise(matrix, groups, _Unlog(np.log(values.base)) if values.base else None).moments
     if moments.missing.any() or (moments.mean < -1e-3).any():
         raise ValueError("Some cells have counts and others missing or negative values. Pass one kind of values.")
     totals = moments.nonzero * np.maximum(moments.mean, 0)
-    return totals / kind.unit if kind.log1p else totals.round()
+    return totals / unit if values.base else totals if moments.fractional else totals.round()
 
 
-def logs(matrix: Matrix, kind: Kind, groups: np.ndarray) -> Rows:
+def logs(matrix: Matrix, values: Values, unit: float, groups: np.ndarray) -> Rows:
     """Each group's values, in log2."""
-    moments = _moments(matrix, groups, _Normalise(kind.unit) if kind.counts else None)
-    n = np.bincount(groups[groups >= 0])[:, None] - moments.missing
-    mean = moments.mean * (moments.nonzero / np.maximum(n, 1))
-    squares = moments.m2 + moments.nonzero * (moments.mean - mean) ** 2 + (n - moments.nonzero) * mean**2
-    return Rows(mean * np.log2(kind.base), n, squares * np.log2(kind.base) ** 2)
+    summary = _summarise(matrix, groups, None if values.base else _Normalise(unit))
+    spread, factor = summary.moments.with_zeros(summary.sizes.astype(int)), np.log2(values.base or np.e)
+    return Rows(spread.mean * factor, spread.n, spread.squares * factor**2)
 
 
-def _moments(matrix: Matrix, groups: np.ndarray, operation: Operation | None) -> Moments:
-    n_groups, cells = int(groups.max()) + 1, Assignment(groups)
-    require_memory(
-        4.0 * BYTES_PER_ENTRY * n_groups * matrix.shape[1],
-        f"Testing {n_groups:,} samples",
+def _summarise(matrix: Matrix, groups: np.ndarray, operation: Operation | None) -> Summary:
+    n_groups, advice = (
+        int(groups.max()) + 1,
         f"Pool cells with {option('sample_key')}, or test one cell type at a time.",
     )
-    if operation is None:
-        moments = matrix.moments(groups, n_groups)
-    elif isinstance(matrix, OnDisk):  # Its `transform` needs dask, which is optional.
-        moments = Moments.empty(n_groups, matrix.shape[1])
-        for (span, _), block in matrix.transform_blocks(operation, cells):
-            present, place = np.unique(groups[span], return_inverse=True)
-            skipped = int(present[0] < 0)
-            moments.absorb(InMemory(block).moments(place - skipped, len(present) - skipped), present[skipped:])
-    else:
-        moments = wrap(matrix.transform(operation, cells), None).moments(groups, n_groups)
-    if not np.isfinite(moments.mean).all():
-        raise ValueError("The values hold infinities, which often come from log(0). Replace them with NaN.")
-    return moments
+    require_memory(4.0 * BYTES_PER_ENTRY * n_groups * matrix.shape[1], f"Testing {n_groups:,} samples", advice)
+    matrix = matrix if operation is None else mapped(matrix, operation, Assignment(groups))
+    return summarise_groups(matrix, groups, n_groups, np.arange(matrix.shape[1]), advice)
 
 
 class _KeepsZeros(Operation):

@@ -134,7 +134,7 @@ def test_bladderbatch_mixes_and_keeps_its_cancer_signal():
     assert silhouette_score(result, adata.obs["tumour"]) > silhouette_score(adata.X, adata.obs["tumour"])
 
 
-@pytest.mark.filterwarnings("ignore:.*(do not look logged|normalised otherwise)")
+@pytest.mark.filterwarnings("ignore:.*(not logged|normalised otherwise)")
 @pytest.mark.parametrize("genes", [slice(None), slice(1)])
 @pytest.mark.parametrize("factor", [1e-3, 1e3])
 @pytest.mark.parametrize("sparse", [False, True])

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from ..._fit.options import Options
 from ..._utils.messages import flag
-from .common import add_files, add_report
+from .common import add_files, add_matrix, add_report
 from .tables import add_tables
+
+_KEY_ADDED = "keep what was read, and add the result under this name"
 
 
 def add_correct(command: ArgumentParser) -> None:
@@ -15,7 +17,7 @@ def add_correct(command: ArgumentParser) -> None:
     add_report(command)
     _add_design(command)
     _add_method(command)
-    _add_slots(command, writes=True)
+    add_matrix(command, _KEY_ADDED, embeddings=True)
     add_tables(command)
 
 
@@ -23,14 +25,14 @@ def add_fit(command: ArgumentParser) -> None:
     add_files(command, "correction")
     _add_design(command)
     _add_method(command)
-    _add_slots(command, writes=False)
+    add_matrix(command, embeddings=True)
     add_tables(command)
 
 
 def add_apply(command: ArgumentParser) -> None:
     add_files(command, "data")
     _add_saved_correction(command)
-    _add_slots(command, writes=True)
+    add_matrix(command, _KEY_ADDED, embeddings=True)
     add_tables(command)
 
 
@@ -82,12 +84,3 @@ def _add_saved_correction(command: ArgumentParser) -> None:
     add = group.add_mutually_exclusive_group().add_argument
     add("--batch-key", metavar="COLUMN", help="the column of batches (default: the one that the fit used)")
     add("--source", metavar="BATCH", help="the batch that all the cells are from")
-
-
-def _add_slots(command: ArgumentParser, writes: bool) -> None:
-    group = command.add_argument_group("matrix")
-    add = group.add_mutually_exclusive_group().add_argument
-    add("--layer", metavar="NAME", help="read this layer instead of X")
-    add("--obsm", metavar="NAME", help="read this embedding instead of X")
-    if writes:
-        group.add_argument("--key-added", metavar="NAME", help="keep what was read, and add the result under this name")

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from .common import add_files, add_report
+from .common import add_files, add_matrix, add_report
 
 
 def add_integrate(command: ArgumentParser) -> None:
@@ -19,8 +19,8 @@ def add_integrate(command: ArgumentParser) -> None:
         metavar="NAME",
         help="genes to embed, or one true/false column of var (default: highly_variable if it is there, or all)",
     )
-    add("--layer", metavar="NAME", help="read this layer instead of X")
     add("--rng", "--seed", type=int, default=0, metavar="N", help="seed for the sample of cells (default: 0)")
+    add_matrix(command, "the embedding's name (default: X_condo)")
     add = command.add_argument_group("results").add_argument
     add("--n-comps", type=int, default=30, metavar="N", help="number of components in obsm['X_condo'] (default: 30)")
     add("--layer-added", metavar="NAME", help="also correct the genes, and write them to this layer")

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from .common import add_files
+from .common import add_files, add_matrix
 from .tables import add_tables
 
 
@@ -12,7 +12,8 @@ def add_reference(command: ArgumentParser) -> None:
     add = command.add_argument_group("reference").add_argument
     add("--label-key", required=True, metavar="COLUMN", help="the column of labels, such as the cell type")
     add("--n-comps", type=int, default=30, metavar="N", help="number of axes (default: 30)")
-    _add_input(command)
+    add_matrix(command)
+    add_tables(command)
 
 
 def add_map(command: ArgumentParser) -> None:
@@ -21,9 +22,5 @@ def add_map(command: ArgumentParser) -> None:
     add("--reference", required=True, type=Path, metavar="FILE", help="as saved by 'condo-sc reference'")
     add("--batch-key", metavar="COLUMN", help="the column of batches (default: all cells are of one)")
     add("--label-key", metavar="COLUMN", help="the query's own labels, as for bulk samples (default: infer them)")
-    _add_input(command)
-
-
-def _add_input(command: ArgumentParser) -> None:
-    command.add_argument("--layer", metavar="NAME", help="read this layer instead of X")
+    add_matrix(command, "the name of the results, in place of 'condo'")
     add_tables(command)

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from .common import add_files
+from .common import add_files, add_matrix
 from .tables import add_tables
 
 
@@ -19,7 +19,6 @@ def add_test(command: ArgumentParser) -> None:
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
     add("--covariate-keys", **several, help="further columns to adjust for")
     add("--categorical", **several, help="covariates whose numbers stand for groups")
-    add = command.add_argument_group("matrix").add_argument
-    add("--layer", metavar="NAME", help="test this layer instead of X")
-    add("--log-base", type=float, metavar="N", help="base of logged values (default: e after scanpy's log1p, else 2)")
+    add("--log-base", type=float, metavar="N", help="base of logged values, where they do not show it")
+    add_matrix(command)
     add_tables(command)

@@ -11,49 +11,40 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
+from ..._design.design import Design
 from ..._design.overlap import require_links
 from ..._design.within import as_text
-from ..._maps.chain import Chain
 from ..._maps.nuisance import Nuisance
 from ..._matrix import Matrix
-from ..._matrix.mapped import mapped
-from ..._matrix.moments import BYTES_PER_ENTRY, Moments
+from ..._matrix.moments import Moments
 from ..._matrix.operation import Assignment
 from ..._matrix.threads import run, serial_blas, spans
 from ..._stats.kernels import LENGTH_SCALES, radial_features
 from ..._stats.smoother import Smoother
-from ..._utils.memory import require_memory
+from ..._summary.summary import summarise_groups
 from ..._utils.messages import inform, listing, option
-from ..engine import Fitted, Request, estimate
 from ..options import Options
+from ..request import Request
 from .terms import Terms, lay_out_terms
 
 _GENES_PER_TASK = 512
 _MOST_ROUNDS, _TOLERANCE = 40, 1e-2
 
 
-def estimate_without(
-    technical: dict[str, np.ndarray], matrix: Matrix, request: Request, options: Options, selected: np.ndarray
-) -> Fitted:
-    """Take out the `technical` columns' effects, then learn the batches' map from what is left."""
+def fit_nuisance(matrix: Matrix, request: Request, options: Options) -> tuple[Nuisance, Design, Assignment]:
+    """The effects of the technical columns, the design in which they were learned, and the cells as they know them."""
     if options.method.takes_counts:
         raise ValueError(
             f"{option('remove')} subtracts effects from logged values, and does not go with "
             f"{option('transform_type', 'counts')}. Join the factors into one batch column, or correct log counts."
         )
-    columns, key = np.flatnonzero(selected), request.batches.key
+    columns, key = request.columns(matrix.shape[1]), request.batches.key
     design = request.lay_out(options, len(columns))
     require_links(design)
-    cells = Assignment(np.full(len(design.cell_batch), -1), {**technical, key: as_text(request.batches)})
+    cells = Assignment(np.full(len(design.cell_batch), -1), {**request.technical, key: as_text(request.batches)})
     terms = lay_out_terms(design, key, cells)
-    require_memory(
-        len(terms.sizes) * len(columns) * BYTES_PER_ENTRY,
-        f"The table of moments, for {len(terms.sizes):,} groups of cells by {len(columns):,} genes,",
-        f"Name fewer columns in {option('remove')}, or fewer {option('genes')}.",
-    )
-    moments = matrix.moments(terms.groups, len(terms.sizes), columns)
-    if not np.isfinite(moments.mean + moments.m2).all():
-        raise ValueError("The matrix holds infinite values, as from log(0). Replace them with NaN, which is ignored.")
+    advice = f"Name fewer columns in {option('remove')}, or fewer {option('genes')}."
+    moments = summarise_groups(matrix, terms.groups, len(terms.sizes), columns, advice).moments
     keep_zeros, nonnegative = (
         not moments.negative if asked is None else bool(asked) for asked in (options.keep_zeros, options.nonnegative)
     )
@@ -64,10 +55,7 @@ def estimate_without(
     inform(
         f"Removing {listing(dict.fromkeys(nuisance.factors))} as categories, and {listing(nuisance.numbers)} as curves."
     )
-    if len(design.batches) < len(request.batches.labels):  # Only these have had their effects estimated.
-        request = replace(request, target=design.batches[0])
-    fitted = estimate(mapped(matrix, nuisance, cells, options.n_jobs), request, options, selected)
-    return fitted._replace(map=Chain((nuisance, fitted.map), np.array([0, len(design.batches) - 1])))
+    return nuisance, design, cells
 
 
 def _estimate(terms: Terms, moments: Moments, keep_zeros: bool, n_jobs: int | None) -> np.ndarray:

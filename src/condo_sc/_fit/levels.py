@@ -1,4 +1,4 @@
-"""One correction from a fit inside each level of a column."""
+"""One fit from a fit inside each level of a column."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,17 +8,17 @@ import pandas as pd
 
 from .._design.labels import Labels
 from .._design.within import cross, is_crossed, split
-from .._fit.engine import Request
 from .._maps.chain import side_by_side
 from .._utils.messages import listing, logger, option
-from .correction import Correction
+from .notes import Within
+from .request import Fitted, Request
 
 
-def fit_levels(request: Request, levels: Labels, fit: Callable[[Request], Correction]) -> Correction:
+def fit_levels(request: Request, levels: Labels, fit: Callable[[Request], Fitted]) -> Fitted:
     if levels.key == request.batches.key:
         raise ValueError(f"{levels.key!r} is both the batch and {option('within')}, which names a coarser column.")
-    parts = []
-    for level, (batches, source, target) in split(request.batches, levels, request.source, request.target).items():
+    parts, comparisons = [], split(request.batches, levels, request.source, request.target, request.confounders.index)
+    for level, (batches, source, target) in comparisons.items():
         try:
             parts.append(fit(replace(request, batches=batches, source=source, target=target)))
         except ValueError as error:
@@ -26,19 +26,23 @@ def fit_levels(request: Request, levels: Labels, fit: Callable[[Request], Correc
     references = {source: part.target for part in parts for source in part.sources}
     targets, crossed = [part.target for part in parts], is_crossed(request.batches, levels)
     everyone = cross(request.batches, levels) if crossed else request.batches
-    notes = parts[0]._notes | {"within": {"key": levels.key, "crossed": crossed, "references": references}}
     remark = f"The levels of {levels.key!r} are mapped onto {listing(targets)}."
-    if len(np.unique(request.batches.codes[everyone.positions(targets) >= 0])) > 1:
+    if apart := len(np.unique(request.batches.codes[everyone.positions(targets) >= 0])) > 1:
         remark += " What differs between those batches now differs between the levels."
-        notes["warnings"] = [remark]
     logger.warning(remark)
-    notes["profile"] = [profile for part in parts for profile in part._notes.get("profile", ())]
+    notes = replace(
+        parts[0].notes,
+        within=Within(levels.key, crossed, references),
+        warnings=[remark] if apart else [],
+        profile=[profile for part in parts for profile in part.notes.profile],
+        exposes=max(part.notes.exposes for part in parts),
+    )
     return replace(
         parts[0],
         sources=tuple(references),
         target=", ".join(targets),
         overlap=pd.concat([part.overlap for part in parts], ignore_index=True),
-        _map=side_by_side([part._map for part in parts], [len(part.sources) for part in parts]),
-        _bystanders=tuple(label for label in everyone.labels if label not in {*references, *targets}),
-        _notes=notes,
+        map=side_by_side([part.map for part in parts], [len(part.sources) for part in parts]),
+        bystanders=tuple(label for label in everyone.labels if label not in {*references, *targets}),
+        notes=notes,
     )

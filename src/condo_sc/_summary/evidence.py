@@ -1,18 +1,18 @@
-"""What the checks know of the values: each batch's totals and a few cells, all from the fit's one pass."""
+"""What a fit knows of the values: each batch's summary and a few cells, all from one pass."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
 from .._design.design import Design
 from .._matrix import Matrix
-from .._matrix.floor import Lowered
+from .._matrix.floor import Floor
+from .._matrix.mapped import mapped
 from .._matrix.moments import Moments, Spread
-from .._matrix.sampling import Sampling
+from .._matrix.operation import Assignment
 from .._stats.sample import spread_over_batches
-from .._summary.summary import Summary, summarise
+from .summary import Summary, summarise_and_keep
 
 _SAMPLED_VALUES = 2**19
 _FEWEST_SAMPLED, _MOST_SAMPLED = 24, 256
@@ -28,25 +28,29 @@ class Evidence:
     summaries: list[Summary]
     cells: np.ndarray
     """(sampled,) some cells of the fit, ascending."""
-    values: np.ndarray
+    rows: np.ndarray
     """(sampled, genes) their values."""
+    floor: Floor | None
+    """If there is one, `matrix` and all else are without it."""
 
     @classmethod
-    def read(cls, matrix: Matrix, design: Design, columns: np.ndarray) -> "Evidence":
+    def read(cls, matrix: Matrix, design: Design, columns: np.ndarray, floor: Floor | None = None) -> "Evidence":
         n_cells = int(np.clip(_SAMPLED_VALUES // len(columns), _FEWEST_SAMPLED, _MOST_SAMPLED))
         cells = spread_over_batches(np.where(design.cell_stratum >= 0, design.cell_batch, -1), n_cells)
-        sampling = Sampling(matrix, cells)
-        summaries = summarise(cast(Matrix, sampling), design, columns)
-        return cls(design, matrix, columns, summaries, cells, sampling.values)
+        matrix = matrix if floor is None else mapped(matrix, floor, Assignment(design.cell_batch))
+        summaries, rows = summarise_and_keep(matrix, design, columns, cells)
+        return cls(design, matrix, columns, summaries, cells, rows, floor)
+
+    def rows_of(self, batch: int) -> np.ndarray:
+        return self.rows[self.design.cell_batch[self.cells] == batch]
 
     def led_by(self, target: int, labels: tuple[str, ...]) -> "Evidence":
         """The same with another target, and the sources in the order of `labels`."""
         batches = self.design.batches
         order = np.array(sorted(range(len(batches)), key=lambda b: (b != target, labels.index(batches[b]))))
-        design, matrix = self.design.reordered(order), self.matrix
-        if isinstance(matrix, Lowered):
-            matrix = replace(matrix, batch=design.cell_batch, floor=matrix.floor[order])
-        return replace(self, design=design, matrix=matrix, summaries=[self.summaries[batch] for batch in order])
+        floor = self.floor and replace(self.floor, height=self.floor.height[order])
+        summaries = [self.summaries[batch] for batch in order]
+        return replace(self, design=self.design.reordered(order), floor=floor, summaries=summaries)
 
     @cached_property
     def totals(self) -> Moments:

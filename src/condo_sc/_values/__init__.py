@@ -1,0 +1,1 @@
+"""What a matrix holds: the one place that tells counts from logarithms, and cells from samples."""
