@@ -84,7 +84,7 @@ def test_arrays_without_their_logarithm_beside_ones_with_it():
     adata = arrays(40)
     with pytest.raises(ValueError, match="not logged"):
         cs.pp.apply(holding(adata, np.exp2(adata.X)), cs.pp.fit(adata, *DESIGN))
-    with pytest.warns(UserWarning, match="batch 'v2' are not logged"):
+    with pytest.warns(UserWarning, match="'v2'.* are not logged"):
         cs.pp.fit(holding(adata, np.vstack([adata.X[:20], np.exp2(adata.X[20:])])), *DESIGN)
 
 

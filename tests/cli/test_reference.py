@@ -2,6 +2,8 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+import reads
+import stored
 from tissue import tissue
 
 import condo_sc as cs
@@ -48,3 +50,45 @@ def test_a_table_gains_a_site(run):
     run("map v2.csv out.csv --samples v2-sheet.csv --reference study.npz --label-key cell_type")
     expected = cs.pp.correct(adata, "batch", "cell_type", target="v1", out=True)[adata.obs["batch"] == "v2"]
     np.testing.assert_allclose(pd.read_csv("out.csv", index_col=0).T, expected, atol=1e-4)
+
+
+def test_a_site_is_normalised_as_its_reference_was_and_gets_its_labels(run, tmp_path):
+    for name, part in zip(("study", "site"), reads.halves(reads.samples(24, depth=3)), strict=True):
+        part.to_df().T.to_csv(tmp_path / f"{name}.csv")
+        part.obs.to_csv(tmp_path / f"{name}-sheet.csv")
+    run("reference study.csv r.npz --samples study-sheet.csv --label-key group --log-cpm")
+    command = "map site.csv out.csv --samples site-sheet.csv --reference r.npz --log-cpm"
+    run(command)
+    assert list(pd.read_csv(tmp_path / "out.csv", index_col=0).index) == list(cs.Reference.load("r.npz").genes)
+    assert pd.read_csv(tmp_path / "out-labels.csv", index_col=0)["condo_label"].to_dict() == part.obs["group"].to_dict()
+    (tmp_path / "out.csv").unlink()
+    assert "out-labels.csv' exists" in run(command, 1).err
+
+
+@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+def test_every_command_reads_raw(run, tmp_path, kind):
+    adata = reads.logged(reads.cells(240))
+    stored.save(reads.from_seurat(adata), tmp_path / f"in.{kind}")
+    assert "--use 'raw'" in run(f"reference in.{kind} r.npz --label-key type", 1).err
+    run(f"reference in.{kind} r.npz --label-key type --use raw")
+    run(f"map in.{kind} a.{kind} --reference r.npz --use raw --key-added atlas")
+    run(f"integrate a.{kind} b.{kind} --batch-key batch --use raw --key-added X_all --n-comps 5")
+    design = "--batch-key batch --confounder-keys type --target b0"
+    run(f"correct b.{kind} c.{kind} {design} --use raw --key-added fixed --report page.html")
+    run(f"test c.{kind} genes.csv --key group --group case --reference ctrl --sample-key donor --use raw")
+    result = stored.load(tmp_path / f"c.{kind}")
+    stored.assert_same(result.layers["fixed"], cs.pp.correct(adata, "batch", "type", target="b0", out=True)[:, :100])
+    stored.assert_same(result.raw.X, adata.X)
+    assert list(result.obs["atlas_label"]) == list(adata.obs["type"])
+    assert set(result.obsm) == {"X_atlas", "X_all"}
+    assert len(pd.read_csv(tmp_path / "genes.csv")) == adata.n_vars
+
+
+def test_a_command_replaces_only_its_own_results(run, tmp_path):
+    stored.save(reads.logged(reads.cells(240)), tmp_path / "in.h5ad")
+    run("reference in.h5ad r.npz --label-key type")
+    run("integrate in.h5ad a.h5ad --batch-key batch --n-comps 5")
+    run("integrate a.h5ad b.h5ad --batch-key batch --n-comps 4")
+    assert "result of integrate" in run("map b.h5ad c.h5ad --reference r.npz", 1).err
+    run("map b.h5ad c.h5ad --reference r.npz --key-added condo")
+    assert "X_condo" not in stored.load(tmp_path / "c.h5ad").uns

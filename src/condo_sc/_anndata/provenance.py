@@ -103,7 +103,9 @@ def _moved(entry: Entry) -> bool:
 def removed_from(adata: AnnData, slot: Slot) -> list[list[str]]:
     """The effects that corrections have taken out of a slot's values, each as the ``obs`` columns that define it."""
     if (entry := correction_in(adata, slot)) is None:
-        return []
+        note = loaded(adata.uns.get(NORMALISATION_KEY)) or {}
+        follows = "removed" in note and (_describes(adata, note, slot) or note.get("counts") == str(slot))
+        return json.loads(note["removed"]) if follows else []
     if "removed" in entry:
         return json.loads(entry["removed"])
     return decode_notes(entry).effects(str(entry["batch_key"]))

@@ -25,7 +25,7 @@ from .provenance import stated_values
 from .slots import RAW, Slot, X
 
 # Enough rows to see how genes vary, and fewer of a matrix so wide that they would be slow to read.
-_PROBED_VALUES, _FEWEST_PROBED, _MOST_PROBED = 2**21, 48, 200
+_PROBED_VALUES, _FEWEST_PROBED, _MOST_PROBED = 2**21, 100, 200
 
 
 class Probe(NamedTuple):

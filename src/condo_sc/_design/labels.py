@@ -1,6 +1,7 @@
 """Names: a column's labels as text and codes, so that 2, 2.0 and "2" all find the same batch, and those of genes."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -63,7 +64,7 @@ def tidy(column: pd.Series, named: Collection[str] = (), missing: Collection[str
 
 
 def _plain(text: str) -> str:
-    words = " ".join(text.split())
+    words = " ".join(unicodedata.normalize("NFKC", text).split())
     return words if _ALLELES.fullmatch(words.casefold()) else words.casefold()
 
 

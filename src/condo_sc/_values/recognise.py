@@ -25,6 +25,10 @@ _NEARLY_ALL = 0.9
 _DISPERSED, _ABUNDANT_GENES = 0.6, 30
 # Amounts have a long tail: a row's largest is over this many times a high one, and its square times a low one.
 _WIDE = 3
+# A background that was subtracted leaves fewer negative values than this share, and centring more.
+_FEW_NEGATIVE = 0.2
+# From this many rows on, deviations that are near one are so by design and not by chance.
+_MANY_ROWS = 100
 _LATTICE_ROWS, _LATTICE_VALUES = 16, 12
 
 
@@ -34,15 +38,17 @@ def recognise(rows: np.ndarray, stated: Values | None = None) -> Values:
     if not rows.size:
         return Values()
     kind, floor = _kind(rows, stated), _floor(rows)
-    counted = stated.normalisation.get("method") == "log_cpm"
-    found = Values(kind, _is_whole(rows), cells=_has_dropouts(rows), holes=not counted and _has_holes(rows, kind))
+    found = Values(kind, _is_whole(rows), floor=floor, cells=_has_dropouts(rows))
     if kind is not Kind.LOGS:
-        return replace(found, size=_common_total(rows), floor=floor if kind is Kind.SCALED else None)
+        holes = kind in (*AMOUNTS, Kind.OTHER) and _has_holes(rows, kind)
+        return replace(found, size=_common_total(rows), floor=None if kind in AMOUNTS else floor, holes=holes)
     base = _base(rows, floor)
+    # The zeros of logged reads are true ones.
+    holes = base is None and stated.normalisation.get("method") != "log_cpm" and _has_holes(rows, kind)
     if base is None or base == stated.base:
         base, found = stated.base, replace(found, normalisation=stated.normalisation)
     size = None if base is None or floor is None else _common_total(_unlogged(rows, base, floor))
-    return replace(found, base=base, size=size, floor=floor)
+    return replace(found, base=base, size=size, holes=holes)
 
 
 def kind_of(rows: np.ndarray, stated: Values | None = None) -> Kind:
@@ -73,9 +79,9 @@ def _kind(rows: np.ndarray, stated: Values) -> Kind:
         return Kind.UNLOGGED if _has_holes(rows, Kind.COUNTS) or np.isnan(rows).any() else Kind.COUNTS
     if rows.shape[1] < _FEWEST_GENES:
         return Kind.LOGS if stated.kind is Kind.LOGS and top <= LARGEST_LOG else Kind.OTHER
-    if signed and (centred := _centred(rows, stated)):
+    if (rows < 0).mean() > _FEW_NEGATIVE and (centred := _centred(rows, stated)):
         return centred
-    if not signed and _rare_genes_are_high(rows):
+    if not signed and _have_unit_spread(rows) and _base(rows, _floor(rows)) is None:
         return Kind.SCALED
     if not signed and stated.kind is not Kind.LOGS and _are_proportions(rows):
         return Kind.PROPORTIONS
@@ -102,7 +108,7 @@ def _moments(rows: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def _are_amounts(rows: np.ndarray, top: float, weak: float) -> bool:
     """`top` is a usual row's largest value, and `weak` a low one."""
-    if (rows < 0).mean() > 0.25:  # A background that was subtracted leaves a few negative values, and not many.
+    if (rows < 0).mean() > _FEW_NEGATIVE:
         return False
     if top > _WIDE**2 * weak and (top > LARGEST_LOG or _common_total(rows)):
         return True
@@ -137,7 +143,12 @@ def _centred(rows: np.ndarray, stated: Values) -> Kind | None:
     exact = high < 1.001 * low and np.median(np.abs(mean)) < 1e-3 * middle
     # Among some of the rows that were scaled, means and deviations are off by their sampling error.
     error = 1 / np.sqrt(np.median(n))
-    alike = error < 0.1 and abs(middle - 1) < 0.15 and np.median(np.abs(mean)) < 0.15 and high < (1 + 3 * error) * low
+    alike = (
+        len(rows) >= _MANY_ROWS
+        and abs(middle - 1) < 0.15
+        and np.median(np.abs(mean)) < 0.15
+        and high < (1 + 3 * error) * low
+    )
     # The zeros of sparse data end up below zero, at a different value in each gene.
     shifted_zeros = _floor(rows) is None and _has_dropouts(rows)
     said = stated.kind is Kind.SCALED or (stated.floor == 0 and _floor(rows) is None)
@@ -146,14 +157,17 @@ def _centred(rows: np.ndarray, stated: Values) -> Kind | None:
     return Kind.OTHER if _floor(rows) is None else None
 
 
-def _rare_genes_are_high(rows: np.ndarray) -> bool:
-    """Scaling without centring divides a gene by the root of its rate of detection. No measurement is like that."""
-    n, level, _ = _moments(rows, rows > 0)
-    n, level = n[n > 0], level[n > 0]
-    rare, common = n <= np.quantile(n, 0.25), n >= np.quantile(n, 0.95)
-    return bool(
-        np.median(n[common]) > 4 * np.median(n[rare]) and np.median(level[rare]) > 1.5 * np.median(level[common])
-    )
+def _have_unit_spread(rows: np.ndarray) -> bool:
+    """Whether the genes' deviations are all one, as far as their numbers of detected values can show it."""
+    detected, sd = np.count_nonzero(rows > 0, axis=0), np.sqrt(_moments(rows, ~np.isnan(rows))[2])
+    if (told := detected >= max(3, len(rows) / 10)).sum() < _FEWEST_GENES:
+        return False
+    low, high = np.quantile(sd[told], [0.25, 0.75])
+    alike = len(rows) >= _MANY_ROWS and high < (1 + 1.5 / np.sqrt(np.median(detected[told]))) * low
+    # The deviation of a logarithm can be near one too, but not at every rate of detection.
+    by_rate = np.array_split(sd[told][np.argsort(detected[told], kind="stable")], _FEWEST_GENES)
+    level = all(abs(np.median(part) - 1) < 0.12 for part in by_rate)
+    return bool(level and (alike or high < 1.001 * low) and (rows == 0).any())
 
 
 def _are_proportions(rows: np.ndarray) -> bool:
@@ -189,7 +203,7 @@ def _has_dropouts(rows: np.ndarray) -> bool:
 def _has_holes(rows: np.ndarray, kind: Kind) -> bool:
     """A gene that is truly absent from some samples is weak in others, so values just above zero are common."""
     code = np.nanmin(rows)
-    if rows.shape[1] < _FEWEST_GENES or (code and np.count_nonzero(rows == code) < 3) or code == np.nanmax(rows):
+    if rows.shape[1] < _FEWEST_GENES or (code and (rows == code).any(axis=0).sum() < 2) or code == np.nanmax(rows):
         return False
     if code > 0 and kind in AMOUNTS:
         return False
@@ -214,7 +228,7 @@ def _base(rows: np.ndarray, floor: float | None) -> float | None:
     # Values that were rounded are evenly spaced as they stand.
     telling = [row for row in lowest if len(row) > 2 and not _evenly_spaced(row)]
     for base in BASES:
-        if telling and np.mean([_evenly_spaced(_unlogged(row, base, row[0])) for row in telling]) >= _NEARLY_ALL:
+        if telling and np.mean([_evenly_spaced(_unlogged(row, base, row[0])) for row in telling]) > 2 / 3:
             return base
     return next((b for b in BASES if floor is not None and _common_total(_unlogged(rows, b, floor))), None)
 

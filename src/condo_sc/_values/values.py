@@ -88,7 +88,9 @@ class Values:
         if self.size and usual.size and max(self.size / usual.size, usual.size / self.size) > same_size:
             return f"each row sums to {self.size:,.0f} before any logarithm, and those summed to {usual.size:,.0f}"
         # The pseudocount of log_cpm follows the depth of the samples.
-        floors = self.floor is not None and usual.floor is not None and not usual.normalisation
+        floors = (
+            self.floor is not None and usual.floor is not None and usual.kind is Kind.LOGS and not usual.normalisation
+        )
         if floors and not math.isclose(self.floor, usual.floor, abs_tol=1e-3):  # type: ignore[arg-type]
             return f"their undetected values are {self.floor:.3g}, and those were {usual.floor:.3g}"
         return None

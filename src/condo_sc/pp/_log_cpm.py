@@ -1,5 +1,6 @@
 """From bulk counts to the log scale on which batches are corrected."""
 
+import json
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -10,7 +11,7 @@ from anndata import AnnData
 
 from .._anndata.claims import claim
 from .._anndata.genes import match_genes, own_columns, warn_of_unmatched
-from .._anndata.provenance import make_witness
+from .._anndata.provenance import make_witness, removed_from
 from .._anndata.reader import Input
 from .._anndata.slots import Slot, X, resolve_input
 from .._anndata.writer import Result
@@ -109,6 +110,7 @@ def log_cpm(
     ours = "library_size" not in adata.obs or (earlier and earlier.get("sizes", "library_size") == "library_size")
     size_key = "library_size" if ours else "condo_library_size"
     note = {**recipe, "genes": np.array(recipe["genes"], object), "output": str(slot), "sizes": size_key}
+    note |= {"removed": json.dumps(removed_from(adata, source.slot)), "counts": str(_COUNTS) if keeps_counts else ""}
     note["witness"] = make_witness(adata, logs, np.ones(adata.n_obs, bool))
     adata = adata.copy() if copy else adata
     adata._inplace_subset_var(kept)
