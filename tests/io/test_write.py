@@ -71,7 +71,7 @@ def test_refusals_write_nothing(tmp_path):
     adata = cs.datasets.simulate(12, 7)
     with pytest.raises(ValueError, match=r"End the name in \.csv"):
         cs.io.write_table(adata, tmp_path / "out.xls")
-    with pytest.raises(KeyError, match="layers are: 'truth'"):
+    with pytest.raises(KeyError, match="layers are 'truth'"):
         cs.io.write_table(adata, tmp_path / "out.csv", layer="corrected")
     with pytest.raises(ValueError, match="no values"):
         cs.io.write_table(adata[:0], tmp_path / "out.csv")

@@ -15,7 +15,7 @@ from .._checks.values import find_mixture
 from .._design.labels import Labels, find_genes
 from .._fit.options import check_n_jobs
 from .._matrix import Matrix, wrap
-from .._stats.sample import spread_over_batches
+from .._stats.sample import spread_over_batches, thin
 from .._utils.messages import option
 from .._values.normalisation import holds_a_sample, pooled, recipe_of
 from .._values.recognise import recognise
@@ -26,6 +26,7 @@ from .slots import RAW, Slot, X
 
 # Enough rows to see how genes vary, and fewer of a matrix so wide that they would be slow to read.
 _PROBED_VALUES, _FEWEST_PROBED, _MOST_PROBED = 2**21, 100, 200
+_OF_A_BATCH = 6
 
 
 class Probe(NamedTuple):
@@ -80,7 +81,10 @@ class Input:
         if self.slot.embedding:
             return Probe(cells, rows, Values())
         if batches is not None and len(batches.labels) > 1:
-            by_batch = {name: rows[codes[cells] == batch] for batch, name in enumerate(batches.labels)}
+            by_batch = {
+                name: rows[thin(np.flatnonzero(codes[cells] == batch), _OF_A_BATCH)]
+                for batch, name in enumerate(batches.labels)
+            }
             if mixed := find_mixture(by_batch, stated):
                 raise ValueError(mixed.message)
         return Probe(cells, rows, recognise(rows, stated))

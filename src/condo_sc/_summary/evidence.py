@@ -11,11 +11,12 @@ from .._matrix.floor import Floor
 from .._matrix.mapped import mapped
 from .._matrix.moments import Moments, Spread
 from .._matrix.operation import Assignment
-from .._stats.sample import spread_over_batches
+from .._stats.sample import spread_over_batches, thin
 from .summary import Summary, summarise_and_keep
 
 _SAMPLED_VALUES = 2**19
 _FEWEST_SAMPLED, _MOST_SAMPLED = 24, 256
+_OF_A_BATCH = 6
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Evidence:
         return cls(design, matrix, columns, summaries, cells, rows, floor)
 
     def rows_of(self, batch: int) -> np.ndarray:
-        return self.rows[self.design.cell_batch[self.cells] == batch]
+        """A few of a batch's sampled cells."""
+        return self.rows[thin(np.flatnonzero(self.design.cell_batch[self.cells] == batch), _OF_A_BATCH)]
 
     def led_by(self, target: int, labels: tuple[str, ...]) -> "Evidence":
         """The same with another target, and the sources in the order of `labels`."""

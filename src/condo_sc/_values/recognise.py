@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._stats.genes import top_genes
+from .._stats.sample import thin
 from .values import AMOUNTS, Kind, Values
 
 LARGEST_LOG = 40
@@ -29,16 +30,17 @@ _WIDE = 3
 _FEW_NEGATIVE = 0.2
 # From this many rows on, deviations that are near one are so by design and not by chance.
 _MANY_ROWS = 100
-_LATTICE_ROWS, _LATTICE_VALUES = 16, 12
+# How much is looked at: whole rows of about so many values, so many genes of all rows, and a row's lowest values.
+_VALUES, _FEWEST_ROWS, _MOST_ROWS, _GENES, _LATTICE_VALUES = 2**15, 6, 32, 256, 12
 
 
 def recognise(rows: np.ndarray, stated: Values | None = None) -> Values:
     """`rows` are dense. `stated` is what the annotations say of them, which counts only where they bear it out."""
-    stated, rows = stated or Values(), _telling(rows)
+    stated, (rows, genes) = stated or Values(), _samples(rows)
     if not rows.size:
         return Values()
-    kind, floor = _kind(rows, stated), _floor(rows)
-    found = Values(kind, _is_whole(rows), floor=floor, cells=_has_dropouts(rows))
+    kind, floor = _kind(rows, genes, stated), _floor(rows)
+    found = Values(kind, _is_whole(rows), floor=floor, cells=_has_dropouts(genes))
     if kind is not Kind.LOGS:
         holes = kind in (*AMOUNTS, Kind.OTHER) and _has_holes(rows, kind)
         return replace(found, size=_common_total(rows), floor=None if kind in AMOUNTS else floor, holes=holes)
@@ -53,8 +55,8 @@ def recognise(rows: np.ndarray, stated: Values | None = None) -> Values:
 
 def kind_of(rows: np.ndarray, stated: Values | None = None) -> Kind:
     """The kind alone, which is quicker."""
-    rows = _telling(rows)
-    return _kind(rows, stated or Values()) if rows.size else Kind.OTHER
+    rows, genes = _samples(rows)
+    return _kind(rows, genes, stated or Values()) if rows.size else Kind.OTHER
 
 
 def rounding_error(values: np.ndarray) -> float:
@@ -63,29 +65,38 @@ def rounding_error(values: np.ndarray) -> float:
     return float(_ROUNDING * (high - low + max(-low, high) / 8)) if low <= high else 0.0
 
 
-def _telling(rows: np.ndarray) -> np.ndarray:
-    """Without the rows and genes that hold nothing, but for two genes of zeros, and with NaN for infinities."""
-    held = np.isfinite(rows) & (rows != 0)
-    rows, genes = rows[held.any(axis=1)], held.any(axis=0)
-    genes[np.flatnonzero(~genes & (rows[:1] == 0).any(axis=0))[:2]] = True
-    rows = rows.compress(genes, axis=1)
-    rows[np.isinf(rows)] = np.nan
-    return rows
+def _samples(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A few whole rows, and some genes of all the rows, with NaN for infinities.
+
+    Rows and genes that hold nothing are left out, but for two genes of zeros, which show the floor.
+    """
+    filled = np.flatnonzero(
+        (np.fmax.reduce(rows, axis=1, initial=0) > 0) | (np.fmin.reduce(rows, axis=1, initial=0) < 0)
+    )
+    few = rows[thin(filled, int(np.clip(_VALUES // rows.shape[1], _FEWEST_ROWS, _MOST_ROWS)))]
+    few[np.isinf(few)] = np.nan
+    held = np.abs(few) > 0
+    few, kept = few[held.any(axis=1)], held.any(axis=0)
+    genes = rows[np.ix_(filled, thin(np.flatnonzero(kept), _GENES))]
+    genes[np.isinf(genes)] = np.nan
+    kept[np.flatnonzero(~kept & (few[:1] == 0).any(axis=0))[:2]] = True
+    return few.compress(kept, axis=1), genes
 
 
-def _kind(rows: np.ndarray, stated: Values) -> Kind:
+def _kind(rows: np.ndarray, genes: np.ndarray, stated: Values) -> Kind:
     top, signed = np.median(np.fmax.reduce(rows, axis=1)), bool((rows < -rounding_error(rows)).any())
     if _is_whole(rows) and np.nanmax(rows) > 1:
-        return Kind.UNLOGGED if _has_holes(rows, Kind.COUNTS) or np.isnan(rows).any() else Kind.COUNTS
+        return Kind.UNLOGGED if np.isnan(rows).any() or _has_holes(rows, Kind.COUNTS) else Kind.COUNTS
     if rows.shape[1] < _FEWEST_GENES:
         return Kind.LOGS if stated.kind is Kind.LOGS and top <= LARGEST_LOG else Kind.OTHER
-    if (rows < 0).mean() > _FEW_NEGATIVE and (centred := _centred(rows, stated)):
+    if signed and (rows < 0).mean() > _FEW_NEGATIVE and (centred := _centred(genes, stated)):
         return centred
-    if not signed and _have_unit_spread(rows) and _base(rows, _floor(rows)) is None:
+    if not signed and _have_unit_spread(genes) and _base(rows, _floor(rows)) is None:
         return Kind.SCALED
     if not signed and stated.kind is not Kind.LOGS and _are_proportions(rows):
         return Kind.PROPORTIONS
-    weak, strong = np.quantile(np.abs(rows[np.abs(rows) > 0]), [0.25, 0.9])
+    sizes = np.abs(rows)
+    weak, strong = np.quantile(thin(sizes[sizes > 0], _VALUES // 8), [0.25, 0.9])
     small = top <= LARGEST_LOG and not (top > _WIDE**2 * weak and _common_total(rows))
     if small and (stated.kind is Kind.LOGS or top <= _WIDE * strong or _base(rows, _floor(rows))):
         return Kind.LOGS
@@ -209,7 +220,7 @@ def _has_holes(rows: np.ndarray, kind: Kind) -> bool:
         return False
     rows = rows - code
     positive = rows[rows > 0]
-    lowest = np.quantile(positive, 0.005)
+    lowest = np.partition(positive, rank := len(positive) // 200)[rank]
     if lowest < (30 if kind in AMOUNTS else max(0.4 * np.median(positive), 2.5)):
         return False
     # Normalising a shallow library makes one read large, but then many of its genes share that value.
@@ -224,7 +235,7 @@ def _has_holes(rows: np.ndarray, kind: Kind) -> bool:
 
 def _base(rows: np.ndarray, floor: float | None) -> float | None:
     """The base under which the rows are multiples of one read each, or else all have one total."""
-    lowest = [np.unique(row[~np.isnan(row)])[:_LATTICE_VALUES] for row in rows[:: -(-len(rows) // _LATTICE_ROWS)]]
+    lowest = [np.unique(row[~np.isnan(row)])[:_LATTICE_VALUES] for row in thin(rows, 2 * _FEWEST_ROWS)]
     # Values that were rounded are evenly spaced as they stand.
     telling = [row for row in lowest if len(row) > 2 and not _evenly_spaced(row)]
     for base in BASES:

@@ -11,8 +11,8 @@ import pandas as pd
 from anndata import AnnData
 from scipy.sparse import issparse
 
+from .._anndata.slots import RAW, Slot, resolve_input
 from .._utils.atomic import atomic_path
-from .._utils.messages import listing
 from ._table import check_marks
 from ._text import guard_formula
 
@@ -28,6 +28,7 @@ def write_table(
     path: str | os.PathLike[str],
     *,
     layer: str | None = None,
+    use: Any = None,
     sep: str | None = None,
     decimal: str | None = None,
 ) -> None:
@@ -45,15 +46,18 @@ def write_table(
     path
         A name that ends in ``.csv``, ``.tsv``, ``.tab``, ``.txt`` or ``.gct``, with ``.gz`` added to compress, or in
         ``.xlsx``. A file already there is replaced once the new one is whole.
-    layer
-        Write this layer instead of ``X``.
+    layer, use
+        What to write instead of ``X``: a layer's name, or ``use="raw"``.
     sep
         Separator. By default a tab for ``.tsv`` and ``.tab``; a comma for ``.csv``, or a semicolon if the table had
         them; and for ``.txt`` whatever the table had.
     decimal
         Decimal mark. By default the one that was read, but a point where commas separate the cells.
     """
-    path, matrix, preamble = Path(path), _matrix(adata, layer), ""
+    slot = resolve_input(layer, None, use)
+    path, matrix, preamble = Path(path), _matrix(adata, slot), ""
+    if slot == RAW:
+        adata = AnnData(obs=adata.obs, var=slot.owner(adata).var, uns=adata.uns)
     layout = _USUAL | dict(adata.uns.get(LAYOUT_KEY) or {})
     if _suffix(path) == ".gct":
         about = [name for name in layout["annotation"] if name in adata.var]
@@ -146,13 +150,10 @@ def _blocks(adata: AnnData, matrix: Any, layout: dict[str, Any]) -> Iterator[pd.
         yield pd.concat([about[list(places)].iloc[part].set_axis(values.index), values], axis=1).iloc[:, order]
 
 
-def _matrix(adata: AnnData, layer: str | None) -> Any:
-    if layer is not None and layer not in adata.layers:
-        known = listing(name for name in adata.layers if name is not None)
-        raise KeyError(f"There is no layer {layer!r}. The layers are: {known}.")
-    matrix = adata.X if layer is None else adata.layers[layer]
-    if matrix is None or 0 in adata.shape:
+def _matrix(adata: AnnData, slot: Slot) -> Any:
+    if slot.embedding or 0 in adata.shape or (slot.key is None and not slot.exists(adata)):
         raise ValueError("There are no values to write. Pass data that have samples and genes, in X or a named layer.")
+    matrix = slot.read(adata)
     if not (isinstance(matrix, np.ndarray) or issparse(matrix)):
         raise TypeError(f"Tables are written from memory, not from a {type(matrix).__name__}. Use adata.to_memory().")
     return matrix
