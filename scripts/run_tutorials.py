@@ -2,18 +2,19 @@
 
     python scripts/run_tutorials.py [--save] [NOTEBOOK ...]
 
-Each runs in an empty temporary folder, with the Python that runs this script.
+Each runs in an empty temporary folder, with the Python that runs this script. They share one process, whose variables
+are cleared between them, since umap-learn compiles for a minute in each new one. With --save each has its own.
 """
 
 import argparse
 import os
 import re
 import tempfile
-import time
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell, new_notebook
 
 TUTORIALS = Path(__file__).parents[1] / "tutorials"
 # Python prints a warning between the file that raised it and that file's line of code.
@@ -31,14 +32,29 @@ def tidy(notebook: nbformat.NotebookNode) -> None:
                     cell.outputs.remove(output)
 
 
-def run(path: Path, save: bool) -> None:
+def execute(notebook: nbformat.NotebookNode, folder: str) -> None:
+    NotebookClient(notebook, timeout=900, kernel_name="python3", record_timing=False).execute(cwd=folder)
+
+
+def save(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
     with tempfile.TemporaryDirectory() as folder:
-        client = NotebookClient(notebook, timeout=900, kernel_name="python3", record_timing=False)
-        client.execute(cwd=folder)
-    if save:
-        tidy(notebook)
-        nbformat.write(notebook, path)
+        execute(notebook, folder)
+    tidy(notebook)
+    nbformat.write(notebook, path)
+
+
+def check(paths: list[Path]) -> None:
+    joined = new_notebook()
+    with tempfile.TemporaryDirectory() as folder:
+        for path in paths:
+            own = tempfile.mkdtemp(prefix=path.stem, dir=folder)
+            joined.cells.append(new_code_cell(f"%reset_selective -f .\n__import__('os').chdir({own!r})"))
+            cells = nbformat.read(path, as_version=4).cells
+            joined.cells += [
+                new_code_cell(f"{cell.source}\n# {path.name}") for cell in cells if cell.cell_type == "code"
+            ]
+        execute(joined, folder)
 
 
 if __name__ == "__main__":
@@ -47,7 +63,10 @@ if __name__ == "__main__":
     parser.add_argument("--save", action="store_true", help="rewrite the notebooks with their new outputs")
     arguments = parser.parse_args()
     os.environ.pop("MPLBACKEND", None)  # Any other backend would leave the plots out of the notebook.
-    for path in arguments.notebooks or sorted(TUTORIALS.glob("*.ipynb")):
-        start = time.perf_counter()
-        run(path, arguments.save)
-        print(f"{path.name}: ran in {time.perf_counter() - start:.0f} s", flush=True)
+    paths = arguments.notebooks or sorted(TUTORIALS.glob("*.ipynb"))
+    if arguments.save:
+        for path in paths:
+            save(path)
+    else:
+        check(paths)
+    print(f"Ran {len(paths)} notebooks.")
