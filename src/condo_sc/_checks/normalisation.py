@@ -1,7 +1,6 @@
 """Whether two sets of cells were normalised alike, as far as the levels of their genes show."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +8,7 @@ import numpy as np
 from .._summary.evidence import Evidence
 from .._summary.profile import Profile, best_detected, is_of_counts
 from .._utils.messages import listing, warn
-from .._values.recognise import BASES, recognise
-from .._values.values import Values
+from .._values.recognise import BASES, logarithm_of
 
 _FEWEST_COMPARED = 5
 # A shallower protocol raises the detected values and leaves their total alone, and biology does the reverse. Only
@@ -64,20 +62,16 @@ def _typical_values(own: Profile, usual: Profile, genes: np.ndarray) -> str:
     return f"well detected genes lie near {np.median(own.mean[genes]):.3g}, against {np.median(usual.mean[genes]):.3g}"
 
 
-def check_batches_alike(evidence: Evidence, stated: Values) -> bool:
+def check_batches_alike(evidence: Evidence) -> bool:
     """Warn of sources with another size factor or base of the logarithm than the target's. Say if none has."""
     design, counts = evidence.design, is_of_counts(evidence)
     genes = best_detected(evidence.totals.nonzero.sum(axis=0), len(design.batches))
 
-    def values(batch: int) -> Values:
-        rows = evidence.rows_of(batch)
-        return replace(recognise(rows, stated), floor=None) if len(rows) > 2 else Values()
-
-    usual, usual_values, found = Profile.of_batch(evidence, 0, genes), values(0), {}
+    usual, usual_values, found = Profile.of_batch(evidence, 0, genes), logarithm_of(evidence.rows_of(0)), {}
     for source in range(1, len(design.batches)):
         own = Profile.of_batch(evidence, source, genes)
         likely = contrast(own, usual, True, usual_values.base) if counts else _contrast_bases(own, usual)
-        if how := values(source).conflict(usual_values) or (likely and likely.how):
+        if how := logarithm_of(evidence.rows_of(source)).conflict(usual_values) or (likely and likely.how):
             found[design.batches[source]] = how
     if found:
         first, how = next(iter(found.items()))

@@ -63,7 +63,7 @@ def _estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
     warn_if_thin(design)
     if genes is not None:
         check_balance(design, values.cells)
-    if logged and not check_batches_alike(evidence, request.stated):
+    if logged and not check_batches_alike(evidence):
         values = Values(cells=values.cells)
     if logged and request.target is not None and settled.keep_zeros and not method.lifts_zeros:
         question_target(evidence)

@@ -53,6 +53,13 @@ def recognise(rows: np.ndarray, stated: Values | None = None) -> Values:
     return replace(found, base=base, size=size, holes=holes)
 
 
+def logarithm_of(rows: np.ndarray) -> Values:
+    """Of rows that are known to be logarithms, just the base and the size that they show."""
+    if len(rows := _samples(rows)[0]) < 3 or (base := _base(rows, floor := _floor(rows))) is None:
+        return Values(Kind.LOGS)
+    return Values(Kind.LOGS, base=base, size=None if floor is None else _common_total(_unlogged(rows, base, floor)))
+
+
 def kind_of(rows: np.ndarray, stated: Values | None = None) -> Kind:
     """The kind alone, which is quicker."""
     rows, genes = _samples(rows)
