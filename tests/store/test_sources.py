@@ -119,6 +119,19 @@ def test_backed_data_need_their_sources_to_fit_and_to_compute(tmp_path, layout, 
         cs.pp.fit(ad.read_h5ad(tmp_path / "in.h5ad", backed="r"), "batch", "cell_type", target="v1")
 
 
+@pytest.mark.parametrize(("key", "options"), [("layers/dense", {"layer": "dense"}), ("X/data", {})])
+def test_what_anndata_loads_of_backed_data_needs_its_sources_too(study, key, options):
+    adata, path = study
+    part = move_out(path, key, "relative")
+    backed = ad.read_h5ad(path, backed="r")
+    found, expected = (cs.pp.fit(a[:120], "batch", "cell_type", target="v1", **options) for a in (backed, adata))
+    np.testing.assert_allclose(found.shift, expected.shift)
+    backed.file.close()
+    part.unlink()
+    with pytest.raises(ValueError, match=r"part\.h5"):
+        cs.pp.fit(ad.read_h5ad(path, backed="r")[:120], "batch", "cell_type", target="v1", **options)
+
+
 def assert_agrees_with_hdf5(path, source, expected=VALUES, **options):
     """The source is named if HDF5 gives the values, and refused if it does not."""
     with h5py.File(path, **options) as file:

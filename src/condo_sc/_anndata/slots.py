@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from anndata.experimental.backed import Dataset2D
 
+from .._matrix.sources import check_sources
 from .._store.records import gene_names
 from .._utils.messages import listing, option
 
@@ -58,6 +59,8 @@ class Slot:
                 f"adata has no {str(self)!r}. Its layers are {listing(layers)}, and its obsm {listing(embeddings)}."
                 + (f" {option('use', 'raw')} reads its raw values." if RAW.exists(adata) else "")
             )
+        if adata.isbacked and adata.file.is_open and (name := str(self).replace(".", "/", 1)) in adata.file:
+            check_sources(adata.file[name])  # anndata loads layers and views itself, with zeros for what is missing.
         if self.key is None:
             return self.owner(adata).X
         values = getattr(adata, self.attribute)[self.key]

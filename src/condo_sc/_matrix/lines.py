@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .memory import result_dtype
-from .sources import source_files
+from .sources import check_sources
 
 # Reading through a gap this long costs about as much as starting another read.
 _VALUES_PER_GAP = 2**14
@@ -23,9 +23,7 @@ class Lines:
         length, self.width = shape[::-1] if format == "csc" else shape
         self._parts = [element] if format == "dense" else [element["data"], element["indices"]]
         self._values = self._parts[0]
-        for part in self._parts if format == "dense" else [*self._parts, element["indptr"]]:
-            if isinstance(part, h5py.Dataset) and (part.is_virtual or part.external):
-                source_files(part)
+        check_sources(element)
         self._dtype = result_dtype(self._values.dtype)
         if format != "dense":
             pointers = element["indptr"]

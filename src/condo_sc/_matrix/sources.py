@@ -14,6 +14,15 @@ from typing import Any
 import h5py
 
 
+def check_sources(element: Any) -> None:
+    """Refuse an array, or a group of arrays, that has lost a source."""
+    if isinstance(element, h5py.Group):
+        for part in element.values():
+            check_sources(part)
+    elif isinstance(element, h5py.Dataset) and (element.is_virtual or element.external):
+        source_files(element)
+
+
 def source_files(array: h5py.Dataset) -> set[Path]:
     """Every file that its values come from, its own included. A source that is missing or cut short is refused."""
     with ExitStack() as stack:
