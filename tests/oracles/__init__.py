@@ -11,6 +11,6 @@ def table(name, prefix=""):
     return frame.filter(regex=f"^{prefix}").rename(columns=lambda column: column.removeprefix(prefix))
 
 
-def counts():
-    values = table("counts").T
-    return anndata.AnnData(values.to_numpy(copy=True), obs=table("counts_sheet"), var=values.T[[]])
+def counts(name="counts"):
+    values = table(name).T
+    return anndata.AnnData(values.to_numpy(copy=True), obs=table(f"{name}_sheet"), var=values.T[[]])

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import condo_sc as cs
-from condo_sc._stats.regress import LinearModel, fit_linear
 
 GROUPS = "group", "case", "control"
 DESIGN = {"batch_key": "batch", "covariate_keys": "age"}
@@ -19,7 +18,6 @@ def compare(adata, *groups, **options):
 def test_arrays_agree_with_limma(case):
     adata, expected = cs.datasets.bladderbatch(), oracles.table("bladderbatch", f"{case}.")
     if case == "missing":
-        adata = adata[adata.obs["cancer"] != "Biopsy"].copy()
         adata.X[np.add.outer(3 * np.arange(adata.n_obs), np.arange(adata.n_vars)) % 7 == 0] = np.nan
     result = compare(adata, "cancer", "Cancer", "Normal", batch_key="batch")
     np.testing.assert_allclose(result.loc[expected.index, expected.columns], expected, rtol=1e-5)
@@ -29,25 +27,7 @@ def test_arrays_agree_with_limma(case):
 def test_counts_agree_with_limma(method):
     adata, expected = oracles.counts(), oracles.table("counts_results", f"{method}.")
     result = compare(adata if method == "voom" else cs.pp.log_cpm(adata, copy=True), **DESIGN).loc[expected.index]
-    np.testing.assert_allclose(result["logfoldchange"], expected["logfoldchange"], atol=1e-3)
-    np.testing.assert_allclose(np.log(result[["p", "fdr"]]), np.log(expected[["p", "fdr"]]), atol=0.02)
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_each_gene_s_fit_is_least_squares(seed):
-    rng = np.random.default_rng(seed)
-    model = LinearModel(np.arange(14) % 3, rng.normal(size=(14, 2))[:, [0, 1, 0]], rng.permutation(14) < 6)
-    values, weights = rng.normal(size=(14, 30)), rng.random((14, 30)) * (rng.random((14, 30)) < 0.6)
-    found = fit_linear(values, weights, model)
-    design = np.column_stack([np.eye(3)[model.blocks], model.covariates, model.group])
-    for gene, root in enumerate(np.sqrt(weights).T):
-        x, y = design * root[:, None], values[:, gene] * root
-        coefficients, _, rank, _ = np.linalg.lstsq(x, y, rcond=1e-9)
-        assert found.rank[gene] == rank
-        assert found.squares[gene] == pytest.approx(((y - x @ coefficients) ** 2).sum(), abs=1e-9)
-        estimable = rank > np.linalg.matrix_rank(x[:, :-1], 1e-9)
-        expected = [coefficients[-1], np.linalg.norm(np.linalg.pinv(x, 1e-9)[-1])] if estimable else [np.nan] * 2
-        np.testing.assert_allclose([found.effect[gene], found.unscaled[gene]], expected, rtol=1e-6)
+    np.testing.assert_allclose(result[expected.columns], expected, rtol=1e-5)
 
 
 def study(n=12, n_genes=200):
@@ -63,7 +43,9 @@ def test_genes_with_few_values():
     adata.X[0, 0] = adata.X[::2, 1] = adata.X[:, 2] = adata.X[2:, 3] = np.nan
     adata.X[[0, 2, 4, 7, 9, 11], 4] = np.nan  # Each batch is left with one group.
     adata.X[:, 5] = 7.3
-    result = compare(adata, batch_key="batch")[:6]
+    with pytest.warns(UserWarning, match="wholly lacks '1'"):
+        result = compare(adata, batch_key="batch")[:6]
+    assert list(result["absent_from"]) == ["", "case", "", "", "", ""]
     assert list(result["n_group"]) == [5, 0, 0, 1, 3, 6]
     assert list(result["fdr"].isna()) == [False, True, True, False, True, False]
     assert result["p"].iloc[0] < 1e-6

@@ -48,12 +48,13 @@ def library_sizes(counts: np.ndarray) -> np.ndarray:
 def _trimmed_mean(sample: np.ndarray, reference: np.ndarray) -> float:
     both = (sample > 0) & (reference > 0)
     a, b, total_a, total_b = sample[both], reference[both], sample.sum(), reference.sum()
-    ratio = np.log(a / b)
-    kept = _central(ratio, _RATIO_TRIM) & _central(a * b, _ABUNDANCE_TRIM)
+    share_a, share_b = a / total_a, b / total_b
+    ratio, abundance = np.log2(share_a / share_b), (np.log2(share_a) + np.log2(share_b)) / 2
+    kept = _central(ratio, _RATIO_TRIM) & _central(abundance, _ABUNDANCE_TRIM)
     variance = (1 / a - 1 / total_a + 1 / b - 1 / total_b)[kept]
     if not (kept.any() and variance.all()):
         return 0.0
-    return float(np.average(ratio[kept], weights=1 / variance) - np.log(total_a / total_b))
+    return float(np.average(ratio[kept], weights=1 / variance) * np.log(2))
 
 
 def _central(values: np.ndarray, trim: float) -> np.ndarray:
