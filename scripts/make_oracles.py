@@ -1,8 +1,8 @@
-"""Write what limma and edgeR give on the tests' inputs into tests/oracles.
+"""Write what limma, edgeR and sva give on the tests' inputs into tests/oracles.
 
     python scripts/make_oracles.py
 
-It needs Rscript with both packages. The files in the repository come from limma 3.54.1 and edgeR 3.40.2.
+It needs Rscript with those packages. The files in the repository come from limma 3.54.1, edgeR 3.40.2 and sva 3.46.0.
 """
 
 import subprocess
@@ -52,6 +52,15 @@ designs <- cbind(
   contrast = setNames(later[c("logFC", "t", "P.Value")], c("logfoldchange", "t", "p"))
 )
 write.csv(signif(designs[seq(1, nrow(designs), 8), ], 8), file.path(commandArgs(TRUE), "factorial_results.csv"))
+
+intensities <- as.matrix(read("counts.csv"))
+intensities[(row(intensities) + col(intensities) - 2) %% 7 == 0 | intensities == 0] <- NA
+quantiles <- normalizeQuantiles(log2(intensities))
+write.csv(signif(quantiles[seq(1, nrow(quantiles), 10), ], 8), file.path(commandArgs(TRUE), "quantiles.csv"))
+
+set.seed(1)
+hidden <- sva::sva(as.matrix(read("arrays.csv")), model.matrix(~ cancer, read("arrays_sheet.csv")))$sv
+write.csv(signif(hidden, 4), file.path(commandArgs(TRUE), "bladderbatch_sva.csv"))
 
 # The first libraries fail: they keep their reads in one gene of seven.
 failed <- sapply(setNames(0:10, paste0("failed_", 0:10)), function(n) {

@@ -54,7 +54,7 @@ def test_a_new_sample_needs_no_sheet_and_is_logged_as_in_the_fit(run, tmp_path, 
 
 
 def test_zeros_become_missing_intensities(run, tmp_path, counts):
-    run(f"correct counts.tsv out.csv {FIT} --log-intensities")
+    run(f"correct counts.tsv out.csv {FIT} --log-intensities --normalise none")
     target = counts.to_df()[:5]
     np.testing.assert_allclose(values(tmp_path / "out.csv")[:5], np.log2(target.mask(target == 0)))
 
@@ -79,6 +79,37 @@ def test_the_list_of_genes(run, tmp_path, counts, files):
     assert f"{((expected['fdr'] < 0.05) & (expected['t'] > 0)).sum()} are up" in out
     if "xlsx" in files:
         assert list(found["symbol/alias"]) == list("=" + found.index)
+
+
+@pytest.mark.parametrize(
+    ("flags", "options", "said"),
+    [
+        ("--term genotype:drug", {"term": "genotype:drug"}, "are up"),
+        ("--term stage", {"term": "stage"}, "differ"),
+        ("--contrast stage[c]=1 stage[b]=-1", {"contrast": {"stage[c]": 1, "stage[b]": -1}}, "are up"),
+    ],
+)
+def test_a_formula(run, tmp_path, flags, options, said):
+    adata, design = oracles.counts("factorial"), "~C(batch)+stage+genotype*drug"
+    adata.to_df().T.to_csv(tmp_path / "counts.csv")
+    adata.obs.to_csv(tmp_path / "sheet.csv")
+    out = run(f"test counts.csv out.csv --samples sheet.csv --design {design} {flags}").out
+    assert "24 samples" in out
+    assert said in out
+    expected = cs.tl.differential_expression(adata, design=design, **options).sort_values("p", kind="stable")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv", index_col="gene"), expected)
+
+
+def test_drift_in_a_single_batch(run, tmp_path, counts):
+    drift = "--samples sheet.csv --confounder-keys group --remove age --log-intensities"
+    run(f"correct counts.tsv out.csv {drift}")
+    run(f"fit counts.tsv fit.npz {drift}")
+    run("apply counts.tsv again.csv --samples sheet.csv --correction fit.npz")
+    cs.pp.log_intensities(counts)
+    for name in ("out.csv", "again.csv"):
+        np.testing.assert_allclose(
+            values(tmp_path / name), cs.pp.correct(counts, None, "group", remove="age", out=True)
+        )
 
 
 def test_a_file_s_log_base_and_cell_types(run, tmp_path):

@@ -1,4 +1,4 @@
-"""What limma and edgeR give on the bundled arrays and on simulated counts, from scripts/make_oracles.py."""
+"""What limma, edgeR and sva give on the bundled arrays and on simulated counts, from scripts/make_oracles.py."""
 
 from pathlib import Path
 

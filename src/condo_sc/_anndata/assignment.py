@@ -29,8 +29,8 @@ def assign(adata: AnnData, correction: Correction, batches: Labels | None = None
 
 def known_batches(adata: AnnData, correction: Correction, batches: Labels | None = None) -> Labels:
     """The batches as the correction names them, which are split by level where they crossed those of `within`."""
-    if batches is None and not correction.batch_key:  # A query that was mapped as one batch.
-        return Labels("", correction.sources, np.zeros(adata.n_obs, int))
+    if batches is None and not correction.batch_key:  # All cells were of one batch.
+        return Labels("", correction._batches[:1], np.zeros(adata.n_obs, int))
     batches = read_batches(adata, correction.batch_key, correction._batches) if batches is None else batches
     if (within := correction._notes.within) and within.crossed:
         return cross(batches, read_labels(adata, within.key, "within"))
@@ -71,6 +71,8 @@ def new_batches(adata: AnnData, correction: Correction, batch_key: str | None, s
         raise ValueError(
             "source says that all cells are from one batch, and batch_key that they differ. Give only one."
         )
+    if not correction.sources:
+        return known_batches(adata, correction)
     if source is not None:
         batches = Labels("", (as_label(source),), np.zeros(adata.n_obs, int))
     elif batch_key is None and correction.batch_key not in adata.obs.columns:

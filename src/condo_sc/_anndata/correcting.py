@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._checks.new_values import Guarded, check_new_values
 from .._correction.correction import Correction
-from .._design.labels import find_genes
+from .._design.labels import Labels, as_list, find_genes
 from .._fit.engine import estimate
 from .._fit.options import Options
 from .._fit.request import Request
@@ -56,7 +56,7 @@ def plan_output(
 
 def learn(
     source: Input,
-    batch_key: str,
+    batch_key: str | None,
     confounder_keys: str | Sequence[str] | None,
     moved: object,
     target: object,
@@ -70,8 +70,16 @@ def learn(
     """`moved` are the batches to change."""
     adata = source.adata
     with noting_warnings() as heard:
-        batches = read_batches(adata, batch_key, (moved, target), removes=True)
-        confounders = read_confounders(adata, confounder_keys, batch_key, verbatim=options.kernel is not None)
+        if batch_key is not None:
+            batches = read_batches(adata, batch_key, (moved, target), removes=True)
+        elif as_list(() if remove is None else remove) and moved is target is within is None:
+            batches = Labels("", ("all",), np.zeros(adata.n_obs, int))
+        else:
+            raise ValueError(
+                f"Name the column of batches in {option('batch_key')}. Without one, all samples are of one batch: then "
+                f"give {option('remove')}, and none of {option('source')}, {option('target')} and {option('within')}."
+            )
+        confounders = read_confounders(adata, confounder_keys, batches.key, verbatim=options.kernel is not None)
         request = Request(
             batches,
             confounders,
@@ -98,6 +106,8 @@ def learn(
 
 
 def summary(correction: Correction) -> str:
+    if not correction.sources:
+        return f"Learned to remove {listing(correction.remove)}."
     targets = dict.fromkeys(correction._references.values())
     text = f"Learned to map batch {listing(correction.sources)} onto {listing(targets)}"
     if correction.remove:

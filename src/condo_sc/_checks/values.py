@@ -61,7 +61,7 @@ def holes() -> str:
     return (
         "Some values are zero, or one low constant, far below all others, so they probably mean missing. As "
         "measurements they distort the result. Set them to NaN, which is ignored and left in place"
-        f"{either('', '; --log-intensities does so as it takes logarithms')}."
+        f"; {either('cs.pp.log_intensities', '--log-intensities')} does so as it takes logarithms."
     )
 
 

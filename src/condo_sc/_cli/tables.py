@@ -4,9 +4,9 @@ import re
 import warnings
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import anndata
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -14,15 +14,15 @@ from .._anndata.reader import Input
 from .._anndata.slots import Slot, X
 from .._correction.correction import Correction
 from .._design.labels import as_list
-from .._matrix import wrap
 from .._reference.reference import Reference
-from .._store.records import NORMALISATION_KEY
 from .._utils.atomic import atomic_path
 from .._utils.messages import flag, listing, warn
 from .._values.values import Kind
 from ..io import read_table, write_table
 from ..io._write import LAYOUT_KEY
-from ..pp._log_cpm import log_cpm, normalisation_of
+from ..pp._log_cpm import log_cpm
+from ..pp._log_intensities import log_intensities
+from ..pp._logs import normalisation_of
 from .flags.tables import TABLE_OPTIONS
 from .paths import is_table, names_zarr
 
@@ -33,7 +33,7 @@ _LOGS = ("log_cpm", "log_intensities")
 
 def wanted(args: Namespace) -> bool:
     """Whether the input is read whole, by :func:`read`."""
-    given = args.samples, _log_asked(args), getattr(args, "min_count", None)
+    given = args.samples, _log_asked(args), getattr(args, "min_count", None), getattr(args, "normalise", None)
     return is_table(args.input) or any(value is not None for value in given)
 
 
@@ -41,6 +41,8 @@ def read(args: Namespace, slot: Slot, labels: list[str], used: list[str], learne
     """`used` are all the columns that the command needs, and `labels` those among them that hold groups."""
     if args.min_count is not None and (learned is not None or not args.log_cpm):
         raise ValueError("--min-count is for --log-cpm, and new samples get the genes of the fit. Leave it out.")
+    if args.normalise is not None and (learned is not None or not args.log_intensities):
+        raise ValueError("--normalise is for --log-intensities, and new samples follow the fit. Leave it out.")
     if args.samples is None and not is_table(args.input):
         adata = (anndata.read_zarr if args.input.is_dir() else anndata.read_h5ad)(args.input)
     else:
@@ -103,14 +105,10 @@ def _take_logs(adata: AnnData, slot: Slot, args: Namespace, learned: Learned) ->
         log_cpm(adata, like=learned if fitted else None, **given)
         say(args, f"Kept {adata.n_vars:,} of {n_genes:,} genes, and took log2 counts per million{suffix}")
         return
-    values = wrap(adata.X, 1).rows(np.arange(adata.n_obs))
-    if (values < 0).any():
-        raise ValueError("Intensities cannot be negative. If these are logged already, leave out --log-intensities.")
-    if logged:
-        warn("The values look logged already. If they are, leave out --log-intensities.")
-    adata.X = np.log2(np.where(values == 0, np.nan, values))
-    adata.uns[NORMALISATION_KEY] = {"method": method}
-    say(args, f"Took log2, with {(values == 0).sum():,} zeros as missing values{suffix}")
+    how: dict[str, Any] = {"normalise": None if args.normalise == "none" else args.normalise or "median"}
+    log_intensities(adata, like=learned if fitted else None, **how)
+    used = normalisation_of(adata).get("normalise")
+    say(args, f"Took log2, with zeros as missing values{f', and normalised by {used}' if used else ''}{suffix}")
 
 
 def write(adata: AnnData, path: Path, layer: str | None) -> None:

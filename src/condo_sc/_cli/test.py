@@ -5,34 +5,46 @@ from argparse import Namespace
 import numpy as np
 import pandas as pd
 
+from .._utils.messages import listing
 from ..io._write import LAYOUT_KEY, write_frame
-from ..tl._differential_expression import differential_expression
+from ..tl._differential_expression import ask, differential_expression
 from .data import open_data
 
 _FDR = 0.05
 
 
 def run_test(args: Namespace) -> None:
-    with open_data(args, [args.key, args.batch_key, args.sample_key, args.by], args.covariate_keys) as data:
+    contrast = args.contrast and [dict(weights) for weights in args.contrast]
+    two_groups = args.key, args.group, args.reference, args.batch_key, args.covariate_keys
+    question = ask(two_groups, (args.design, args.term, contrast))
+    with open_data(args, [*question.categorical, args.sample_key, args.by], list(question.variables)) as data:
         adata = data.source.adata
         names = "batch_key", "sample_key", "by", "layer", "use", "covariate_keys", "log_base", "n_jobs"
-        options = {name: getattr(args, name) for name in names}
-        result = differential_expression(adata, args.key, args.group, args.reference, **options)
+        options = {name: getattr(args, name) for name in (*names, "design", "term")}
+        result = differential_expression(adata, args.key, args.group, args.reference, contrast=contrast, **options)
     layout = adata.uns.get(LAYOUT_KEY) or {}
     table = _annotated(result, data.source.var, list(layout.get("annotation", ())))
     write_frame(table.sort_values([args.by, "p"] if args.by else "p", kind="stable"), args.output, layout)
     if args.quiet:
         return
-    print(f"Compared {args.group!r} with {args.reference!r}, on values read as {result.attrs['values']}.")
+    what = f"Compared {args.group!r} with {args.reference!r}"
+    if args.design is not None:
+        what = f"Tested {listing(result.attrs['tested'])} in {args.design!r}"
+    print(f"{what}, on values read as {result.attrs['values']}.")
     for level, own in result.groupby(args.by) if args.by else [(None, result)]:
-        called = own.loc[own["fdr"] < _FDR, "logfoldchange"]
-        where = "" if level is None else f"{level}: "
-        print(
-            f"{where}{own['n_group'].max()} against {own['n_reference'].max()} samples. "
-            f"Of {own['p'].count():,} genes tested, {(called > 0).sum():,} are up and {(called < 0).sum():,} down at "
-            f"a false discovery rate of {_FDR:.0%}."
-        )
+        print(("" if level is None else f"{level}: ") + _summary(own))
     print(f"Wrote {str(args.output)!r}.")
+
+
+def _summary(result: pd.DataFrame) -> str:
+    samples = " against ".join(str(most) for most in result.filter(["n", "n_group", "n_reference"]).max().astype(int))
+    called = result[result["fdr"] < _FDR]
+    found = f"{len(called):,} differ"
+    if "t" in result:
+        found = f"{(called['t'] > 0).sum():,} are up and {(called['t'] < 0).sum():,} down"
+    return (
+        f"{samples} samples. Of {result['p'].count():,} genes tested, {found} at a false discovery rate of {_FDR:.0%}."
+    )
 
 
 def _annotated(result: pd.DataFrame, var: pd.DataFrame, names: list[str]) -> pd.DataFrame:

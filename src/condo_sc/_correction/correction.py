@@ -28,7 +28,7 @@ class Correction:
     """
 
     batch_key: str
-    """The ``obs`` column that held the batches."""
+    """The ``obs`` column that held the batches; empty if all cells were of one."""
     confounder_keys: tuple[str, ...]
     """The ``obs`` columns that held the confounders."""
     sources: tuple[str, ...]
@@ -88,7 +88,7 @@ class Correction:
     @property
     def _batches(self) -> tuple[str, ...]:
         """All that the fit saw."""
-        return (*self.sources, *self._references.values(), *self._bystanders)
+        return (*self.sources, *(self._references.values() or [self.target]), *self._bystanders)
 
     @property
     def scale(self) -> pd.DataFrame:
@@ -139,8 +139,9 @@ class Correction:
         return correction
 
     def __repr__(self) -> str:
+        batches = f"{listing(self.sources)} onto {self.target!r} in {self.batch_key!r}"
         return (
-            f"<Correction of {listing(self.sources)} onto {self.target!r} in {self.batch_key!r}, given "
+            f"<Correction of {batches if self.sources else listing(self.remove)}, given "
             f"{listing(self.confounder_keys)}: {self.options['transform_type']}, model {self.options['model']!r}, "
             f"{len(self.genes):,} {'dimensions' if self._embedding else 'genes'}>"
         )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from .._utils.messages import listing, option
+from .._utils.messages import either, listing, option
 from .coverage import cover_strata
 from .labels import Labels, as_list
 from .layout import Layout
@@ -115,8 +115,12 @@ def build_design(
     n_features: int = 1,
 ) -> Design:
     """Lay out the comparison. Whether it can be made is for :func:`.overlap.check_overlap` to say."""
-    if len(batches.labels) < 2:
-        raise ValueError(f"Correction needs two batches or more, but {batches.key!r} has {listing(batches.labels)}.")
+    if len(batches.labels) < 2 and batches.key:
+        raise ValueError(
+            f"Correction needs two batches or more, but {batches.key!r} has {listing(batches.labels)}. For drift "
+            f"within one batch, {either('pass batch_key=None', 'leave out --batch-key')}, and name its cause in "
+            f"{option('remove')}."
+        )
     if layout.kernel is not None and not confounders.shape[1]:
         raise ValueError(f"{option('kernel')} compares confounder values, but there are none. Name a confounder.")
     everyone = range(len(batches.labels))

@@ -104,8 +104,10 @@ def overlap_table(design: Design) -> pd.DataFrame:
     A source's weights sum to one. The target's are those of the sources, averaged.
     """
     labels, level = level_labels(design)
-    weights = np.array([design.weights(batch, design.others(batch)) for batch in range(len(design.batches))])
-    weights[0] = weights[1:].mean(axis=0)
+    weights = design.sizes / design.sizes.sum()
+    if len(design.batches) > 1:
+        weights = np.array([design.weights(batch, design.others(batch)) for batch in range(len(design.batches))])
+        weights[0] = weights[1:].mean(axis=0)
     n_cells, weight = (np.array([np.bincount(level, row) for row in table]) for table in (design.sizes, weights))
     weight[0, n_cells[0] == 0] = 0
     batch, column = np.nonzero((n_cells > 0) | (weight > 0))

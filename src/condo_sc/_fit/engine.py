@@ -46,10 +46,18 @@ def _estimate_without_nuisances(matrix: Matrix, request: Request, options: Optio
     from .nuisance.fit import fit_nuisance
 
     nuisance, design, cells = fit_nuisance(matrix, request, options)
+    remove = {name: one.dtype.kind == "f" for name, one in request.technical.items()}
+    if len(design.batches) == 1:
+        values = inspect(matrix, request, options)[1]
+        exposes = exposure(design, request.technical, request.fit_on, 0)
+        notes = Notes(confounders=describe_confounders(design), remove=remove, exposes=exposes)
+        settled = _settle(options, design, nuisance.nonnegative, nuisance.keep_zeros)
+        alone = Chain((nuisance,), np.zeros(1, int))
+        return Fitted.of(alone, design, request.batches, settled, values=values, notes=notes)
     if len(design.batches) < len(request.batches.labels):  # Only these have had their effects estimated.
         request = replace(request, target=design.batches[0])
     fitted = _estimate(mapped(matrix, nuisance, cells, options.n_jobs), request, options)
-    notes = replace(fitted.notes, remove={name: one.dtype.kind == "f" for name, one in request.technical.items()})
+    notes = replace(fitted.notes, remove=remove)
     return replace(fitted, map=Chain((nuisance, fitted.map), np.array([0, len(fitted.sources)])), notes=notes)
 
 

@@ -1,4 +1,4 @@
-"""What log_cpm keeps in order to put new samples on the scale of earlier ones."""
+"""What log_cpm and log_intensities keep in order to put new samples on the scale of earlier ones."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 PRIOR_COUNT = 2
 """The reads that are added to each count of a library of average size."""
 
-_FIELDS = ("method", "genes", "kept", "reference", "centre", "prior", "pooled")
+_FIELDS = ("method", "genes", "kept", "reference", "centre", "prior", "pooled", "normalise")
 
 
 def recipe_of(note: Mapping[str, Any]) -> dict[str, Any]:

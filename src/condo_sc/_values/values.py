@@ -74,7 +74,7 @@ class Values:
         if self.kind in AMOUNTS:
             return either(
                 "Take logarithms first: sc.pp.normalize_total and sc.pp.log1p for cells, cs.pp.log_cpm for the reads "
-                "of bulk samples, or np.log2 for intensities, with zeros set to NaN.",
+                "of bulk samples, or cs.pp.log_intensities for intensities.",
                 "Pass --log-cpm for the reads of bulk samples, or --log-intensities for intensities.",
             )
         if self.kind is Kind.PROPORTIONS:

@@ -46,6 +46,8 @@ def volcano(
     -------
     Axes
     """
+    if isinstance(result, pd.DataFrame) and "F" in result and "logfoldchange" not in result:
+        raise ValueError("An F-test has several fold changes. Test one of its columns as the term, and draw that.")
     if not isinstance(result, pd.DataFrame) or not set(_COLUMNS) <= set(result.columns):
         raise TypeError(f"result must be the table from cs.tl.differential_expression, with {listing(_COLUMNS)}.")
     if not (isinstance(fdr, Real) and 0 < fdr <= 1 and isinstance(n_labels, Integral) and n_labels >= 0):
@@ -77,9 +79,9 @@ def volcano(
     reach = np.abs(x).max(initial=0.1)
     ax.set(xlim=np.array([-1, 1]) * reach * (1 + margin / 2), ylim=(0, 1.08 * y.max(initial=1)))
     ax.set(xlabel="log2 fold change", ylabel="-log10 p")
-    if "group" in result.attrs:
+    if "tested" in result.attrs:
         where = f" in {levels[0]}" if len(levels) else ""
-        ax.set_title(f"{result.attrs['group']} against {result.attrs['reference']}{where}", fontsize=10, **AS_TYPED)
+        ax.set_title(f"{result.attrs['tested'][0]}{where}", fontsize=10, **AS_TYPED)
     legend(ax, f"FDR < {fdr:g}", labels, _COLORS)
     for sign, own in ((-1, x[named] < 0), (1, x[named] >= 0)):
         edge = sign * ((sign * x).max(initial=0) + 0.05 * reach)

@@ -16,7 +16,7 @@ from .._fit.options import Options
 
 def correct(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | None,
     confounder_keys: str | Sequence[str] | None,
     source: Any = None,
     target: Any = None,
@@ -53,7 +53,8 @@ def correct(
     adata
         Cells or samples by genes.
     batch_key
-        The ``obs`` column of batches. Cells with no batch are left unchanged.
+        The ``obs`` column of batches. Cells with no batch are left unchanged. None says that all are of one batch,
+        from which only `remove` is taken.
     confounder_keys
         One ``obs`` column or several: the biology to keep. Categorical, string and boolean columns are categories, and
         numeric ones are continuous. Cells with a missing value are left out of the fit, and still corrected. An empty
@@ -148,7 +149,7 @@ def correct(
 
 def fit(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | None,
     confounder_keys: str | Sequence[str] | None,
     source: Any = None,
     target: Any = None,

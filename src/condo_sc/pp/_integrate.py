@@ -58,7 +58,8 @@ def integrate(
     -------
     None, or an AnnData if ``copy=True``
         ``obsm["X_condo"]``
-            The embedding, always in memory, for ``sc.pp.neighbors(adata, use_rep="X_condo")``.
+            The embedding, always in memory, for ``sc.pp.neighbors(adata, use="obsm.X_condo")``, or
+            ``use_rep="X_condo"`` before scanpy 1.13.
         ``obs["condo_state"]``, ``obs["condo_state_confidence"]``, ``uns["condo_inferred"]``
             As :func:`match` writes them.
         ``uns["X_condo"]``

@@ -1,6 +1,5 @@
 """From bulk counts to the log scale on which batches are corrected."""
 
-import json
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -9,24 +8,16 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.claims import claim
 from .._anndata.genes import match_genes, own_columns, warn_of_unmatched
-from .._anndata.provenance import make_witness, removed_from
 from .._anndata.reader import Input
-from .._anndata.slots import Slot, X, resolve_input
-from .._anndata.writer import Result
-from .._correction.correction import Correction
-from .._matrix import wrap
-from .._reference.reference import Reference
+from .._anndata.slots import Slot, resolve_input
 from .._store.records import NORMALISATION_KEY, loaded
-from .._utils.memory import require_memory
 from .._utils.messages import either, inform, listing, option
-from .._values.normalisation import PRIOR_COUNT, pooled, recipe_of
+from .._values.normalisation import PRIOR_COUNT, pooled
 from .._values.values import AMOUNTS, Kind
 from ._library_sizes import MIN_COUNT, expressed, library_sizes, tmm_factors
+from ._logs import Destination, Fitted, read_samples, recipe_like
 
-_COUNTS = Slot("layers", "counts")
-_MOST_SAMPLES = 50_000
 # Of the reference's reads, new samples must list the genes that hold this share.
 _LEAST_SHARED = 0.5
 
@@ -36,7 +27,7 @@ def log_cpm(
     *,
     min_count: float = MIN_COUNT,
     min_samples: int | None = None,
-    like: AnnData | Correction | Reference | None = None,
+    like: Fitted | None = None,
     layer: str | None = None,
     use: Any = None,
     key_added: str | None = None,
@@ -91,17 +82,13 @@ def log_cpm(
         raise ValueError(f"{option('min_count', min_count)} must be a number of reads, 0 or more.")
     if not (min_samples is None or (isinstance(min_samples, Integral) and 1 <= min_samples <= adata.n_obs)):
         raise ValueError(f"{option('min_samples', min_samples)} must be a whole number from 1 to {adata.n_obs:,}.")
-    if adata.isbacked:
-        raise ValueError("log_cpm drops genes, so the data must be in memory. Load them with adata.to_memory().")
-    slot = X if key_added is None else Slot("layers", key_added)
-    claim(adata, [slot], "log_cpm", named=True)
+    destination = Destination(source, key_added, "log_cpm", "counts")
     counts = _read_counts(source)
-    if keeps_counts := source.slot == slot == X:
-        _check_layer_of_counts(adata, counts)
+    destination.check_room(counts)
     if like is None:
         kept, sizes, recipe = _learn(counts, source, min_count, min_samples)
     else:
-        kept, sizes, recipe = _follow(counts, source, normalisation_of(like))
+        kept, sizes, recipe = _follow(counts, source, recipe_like(like, "log_cpm"))
     logs = _logs(counts[:, kept], sizes, recipe["prior"])
     if (columns := own_columns(source)) is not None:
         logs, kept = logs[:, (np.cumsum(kept) - 1)[columns[kept[columns]]]], kept[columns]
@@ -109,38 +96,21 @@ def log_cpm(
     earlier = loaded(adata.uns.get(NORMALISATION_KEY)) or {}
     ours = "library_size" not in adata.obs or (earlier and earlier.get("sizes", "library_size") == "library_size")
     size_key = "library_size" if ours else "condo_library_size"
-    note = {**recipe, "genes": np.array(recipe["genes"], object), "output": str(slot), "sizes": size_key}
-    note |= {"removed": json.dumps(removed_from(adata, source.slot)), "counts": str(_COUNTS) if keeps_counts else ""}
-    note["witness"] = make_witness(adata, logs, np.ones(adata.n_obs, bool))
     adata = adata.copy() if copy else adata
     adata._inplace_subset_var(kept)
-    arrays = ({_COUNTS: adata.X} if keeps_counts else {}) | {slot: logs, Slot("obs", size_key): sizes}
-    Result(arrays=arrays, notes={NORMALISATION_KEY: note} | ({"log1p": {"base": 2}} if slot == X else {})).deliver(
-        adata
-    )
+    destination.write(adata, logs, {**recipe, "sizes": size_key}, {Slot("obs", size_key): sizes})
     inform(f"Kept {kept.sum():,} of {len(kept):,} genes, and took log2 counts per million.")
     return adata if copy else None
 
 
-def normalisation_of(fitted: AnnData | Correction | Reference) -> Mapping[str, Any]:
-    """How this package normalised some data, or those that something was learned from; empty if it did not."""
-    if isinstance(fitted, Correction | Reference):
-        return fitted._values.normalisation
-    return recipe_of(loaded(getattr(fitted, "uns", {}).get(NORMALISATION_KEY)) or {})
-
-
 def _read_counts(source: Input) -> np.ndarray:
     names, call = source.adata.obs_names, either("log_cpm", "--log-cpm")
-    advice = "It is for bulk samples: normalise cells with scanpy's normalize_total and log1p."
-    if len(names) > _MOST_SAMPLES:
-        raise ValueError(f"{call} takes up to {_MOST_SAMPLES:,} samples. {advice}")
-    require_memory(32 * np.prod(source.matrix.shape, dtype=float), "Log counts per million, which are dense,", advice)
-    counts = source.matrix.rows(np.arange(len(names)))
+    counts = read_samples(source, "log_cpm")
     if not np.isfinite(counts).all():
         raise ValueError(
             f"Counts cannot be missing or infinite, as some of {listing(names[~np.isfinite(counts).all(axis=1)], 3)} "
-            "are. Write 0 for a gene without reads. Intensities need only their logarithm"
-            f"{either('', ', from --log-intensities')}."
+            "are. Write 0 for a gene without reads. For intensities, use "
+            f"{either('cs.pp.log_intensities', '--log-intensities')}."
         )
     _check_reads(counts, names)
     values = source.probe().values
@@ -154,15 +124,6 @@ def _check_reads(counts: np.ndarray, names: pd.Index) -> None:
     if not counts.size or (empty := ~counts.any(axis=1)).any():
         which = listing(names[empty] if counts.size else names)
         raise ValueError(f"The samples {which} have no reads in the genes that are kept. Remove them.")
-
-
-def _check_layer_of_counts(adata: AnnData, counts: np.ndarray) -> None:
-    if _COUNTS.exists(adata) and not np.array_equal(wrap(_COUNTS.read(adata), 1).rows(np.arange(len(counts))), counts):
-        raise ValueError(
-            "The counts in X would move to layers['counts'], which holds other values. Normalise those with "
-            f"{option('layer', 'counts')}, keep X and write the logarithms to a layer with {option('key_added')}, or "
-            "rename the layer."
-        )
 
 
 def _logs(counts: np.ndarray, sizes: np.ndarray, prior: float) -> np.ndarray:
@@ -190,8 +151,6 @@ def _follow(
     counts: np.ndarray, source: Input, recipe: Mapping[str, Any]
 ) -> tuple[np.ndarray, np.ndarray, Mapping[str, Any]]:
     """The same, from an earlier `recipe`."""
-    if recipe.get("method") != "log_cpm":
-        raise ValueError("like must be data that log_cpm has normalised, or a correction or reference of such data.")
     genes, wanted = pd.Index(recipe["genes"]), np.array(recipe["kept"], bool)
     reference, known = np.array(recipe["reference"])[wanted], genes[wanted]
     places = np.flatnonzero(wanted) if source.genes.equals(genes) else match_genes(source, known, "earlier data")

@@ -110,7 +110,7 @@ def differential_expression(
     if not (log_base is None or (isinstance(log_base, Real) and 1 < log_base < np.inf)):
         raise ValueError(f"{option('log_base', log_base)} must be a number above 1, such as 2 or 10.")
     covariates = as_list(() if covariate_keys is None else covariate_keys)
-    question = _question((key, group, reference, batch_key, covariates), (design, term, contrast))
+    question = ask((key, group, reference, batch_key, covariates), (design, term, contrast))
     sides = (as_label(group), as_label(reference)) if design is None else None
     hypothesis, table, cells = _lay_out(adata, question, sample_key, by)
 
@@ -150,7 +150,8 @@ def differential_expression(
     return result
 
 
-def _question(two_groups: tuple[Any, ...], formula: tuple[Any, ...]) -> Any:
+def ask(two_groups: tuple[Any, ...], formula: tuple[Any, ...]) -> Any:
+    """The question of whichever set of arguments was given."""
     key, group, reference, batch_key, covariates = two_groups
     if formula[0] is not None:
         if covariates or any(value is not None for value in two_groups[:4]):

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Mapping, Sequence
+from math import isfinite
 from numbers import Real
 from typing import Any
 
@@ -96,7 +97,7 @@ class Formula:
         }
         rows = {}
         for given in self.contrast if isinstance(self.contrast, list | tuple) else [self.contrast]:
-            if not (isinstance(given, Mapping) and all(isinstance(w, Real) and np.isfinite(w) for w in given.values())):
+            if not (isinstance(given, Mapping) and all(isinstance(w, Real) and isfinite(w) for w in given.values())):
                 raise TypeError(f"{option('contrast')} gives some of {listing(names, 30)} a number each, as a dict.")
             weights = pd.Series({str(name).replace("[T.", "["): weight for name, weight in given.items()}, dtype=float)
             if len(unknown := weights.index.difference([*names, *baselines])) or not weights.any():

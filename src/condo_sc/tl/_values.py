@@ -32,11 +32,7 @@ def read_values(source: Input, batches: Labels, log_base: float | None) -> tuple
     """
     stated = source.stated if log_base is None else replace(source.stated, kind=Kind.LOGS, base=log_base)
     _, rows, values = source.probe(batches, stated)
-    if values.holes:
-        raise ValueError(f"{holes()} {values.way_to_logs if values.kind in AMOUNTS else ''}".rstrip())
-    source.require(values, (Kind.COUNTS, Kind.LOGS, Kind.OTHER), "A test takes raw counts or logarithms")
-    if values.kind is Kind.OTHER and log_base is None and np.nanmedian(np.abs(rows)) > LARGEST_LOG:
-        raise ValueError(f"The values are too large to be logarithms. {Values(Kind.UNLOGGED).way_to_logs}")
+    check_testable(source, values, rows, log_base is not None)
     if values.kind is Kind.COUNTS:
         if log_base is not None:
             raise ValueError(f"{option('log_base')} is for logarithms, and the values are {values}. Leave it out.")
@@ -46,6 +42,14 @@ def read_values(source: Input, batches: Labels, log_base: float | None) -> tuple
         return replace(values, base=base), 1.0
     # Most of a cell's non-zero values stand for one read, or a few.
     return replace(values, base=base), float(np.expm1(np.quantile(rows[rows > 0], 0.25) * np.log(base)))
+
+
+def check_testable(source: Input, values: Values, rows: np.ndarray, said_to_be_logs: bool = False) -> None:
+    if values.holes:
+        raise ValueError(f"{holes()} {values.way_to_logs if values.kind in AMOUNTS else ''}".rstrip())
+    source.require(values, (Kind.COUNTS, Kind.LOGS, Kind.OTHER), "A linear model takes raw counts or logarithms")
+    if values.kind is Kind.OTHER and not said_to_be_logs and np.nanmedian(np.abs(rows)) > LARGEST_LOG:
+        raise ValueError(f"The values are too large to be logarithms. {Values(Kind.UNLOGGED).way_to_logs}")
 
 
 def is_log1p(values: Values) -> bool:

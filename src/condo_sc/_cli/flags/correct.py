@@ -38,7 +38,7 @@ def add_apply(command: ArgumentParser) -> None:
 
 def _add_design(command: ArgumentParser) -> None:
     add = command.add_argument_group("design").add_argument
-    add("--batch-key", required=True, metavar="COLUMN", help="the column of batches")
+    add("--batch-key", metavar="COLUMN", help="the column of batches; without it, only --remove is taken out")
     add(
         "--confounder-keys",
         required=True,

@@ -28,5 +28,6 @@ def add_tables(command: ArgumentParser) -> None:
     group = command.add_argument_group("bulk values that are not logged yet")
     add = group.add_mutually_exclusive_group().add_argument
     add("--log-cpm", action="store_true", help="counts: filter genes, normalise by TMM, take log2 counts per million")
-    add("--log-intensities", action="store_true", help="intensities: take log2, with zeros as missing values")
+    add("--log-intensities", action="store_true", help="intensities: take log2, with zeros as missing, and normalise")
+    group.add_argument("--normalise", choices=("median", "quantile", "none"), help="how --log-intensities does so")
     group.add_argument("--min-count", type=float, metavar="N", help="reads that --log-cpm asks of a gene (default: 10)")
