@@ -191,3 +191,37 @@ def test_a_query_keeps_a_floor_as_a_correction_does(adata):
     cs.pp.map_query(query, cs.Reference.from_anndata(atlas, "type"), label_key="type")
     expected = cs.pp.correct(adata, *DESIGN, copy=True)[query.obs_names].X
     np.testing.assert_allclose(query.layers["condo"], expected, atol=1e-6)
+
+
+def test_a_reference_of_corrected_values_remembers_their_size_factor():
+    atlas = logged(cells())
+    cs.pp.correct(atlas, *DESIGN, key_added="condo")
+    reference = cs.Reference.from_anndata(atlas, "type", layer="condo")
+    cs.pp.map_query(logged(cells(seed=0)), reference)
+    with pytest.raises(ValueError, match="target_sum=10000"):
+        cs.pp.map_query(logged(cells(), 1e5), reference)
+
+
+def test_a_reference_refuses_parts_that_were_normalised_apart():
+    first, second = halves(cells())
+    with pytest.raises(ValueError, match="Normalise all together"):
+        cs.Reference.from_anndata(ad.concat([logged(first), logged(second, 1e6)]), "type")
+
+
+def test_apply_refuses_genes_that_were_scaled_without_centring():
+    adata = logged(cells())
+    correction, new = cs.pp.fit(adata, *DESIGN), halves(adata)[1]
+    new.var["std"] = dense(new.X).std(axis=0) + 1e-9
+    cs.pp.apply(new, correction, out=True)  # The column may be left over from values that have been replaced.
+    new.X = dense(new.X) / new.var["std"].to_numpy()
+    with pytest.raises(ValueError, match="scaled"):
+        cs.pp.apply(new, correction)
+
+
+def test_numbers_of_clusters_that_were_floats_in_one_batch():
+    adata = logged(cells())
+    expected = cs.pp.correct(adata, *DESIGN, out=True)
+    codes = pd.Series(pd.factorize(adata.obs["type"], sort=True)[0], adata.obs_names).astype(str)
+    adata.obs["type"] = codes.where(adata.obs["batch"] == "b0", codes + ".0")
+    with pytest.warns(UserWarning, match="count as one"):
+        np.testing.assert_allclose(dense(cs.pp.correct(adata, *DESIGN, out=True)), dense(expected), atol=1e-5)

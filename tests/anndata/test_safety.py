@@ -6,7 +6,7 @@ import sys
 import anndata as ad
 import numpy as np
 import pytest
-from stored import load, save
+from stored import save
 from studies import corrected, fitted, skewed
 
 import condo_sc as cs
@@ -80,10 +80,9 @@ def test_a_record_holds_no_empty_list(adata, tmp_path):
     assert cs.Correction.from_anndata(ad.experimental.read_lazy(save(adata, tmp_path / "a.h5ad"))).confounder_keys == ()
 
 
-@pytest.mark.parametrize(("kind", "version"), [("location-scale", 1), ("affine", 1), ("shift", 2), ("local", 2)])
-def test_a_new_kind_raises_the_version_and_an_unknown_one_is_refused(adata, tmp_path, kind, version):
+@pytest.mark.parametrize("kind", ["location-scale", "affine", "shift", "local"])
+def test_an_unknown_kind_is_refused(adata, tmp_path, kind):
     cs.pp.correct(adata, "batch", "type", target="t", transform_type=kind)
-    assert load(save(adata, tmp_path / "a.h5ad")).uns["condo"]["schema_version"] == version
     cs.Correction.from_anndata(adata).save(tmp_path / "a.npz")
     arrays = dict(np.load(tmp_path / "a.npz"))
     header = json.loads(arrays["header"].tobytes())

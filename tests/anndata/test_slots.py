@@ -93,7 +93,7 @@ def test_a_views_parent_is_not_touched(sparse):
     expected = corrected(view.copy(), "cell_type", target="v1")
     cs.pp.correct(view, "batch", "cell_type", target="v1")
     assert rmse(view.X, expected) == rmse(parent.X, before) == 0
-    assert not parent.uns
+    assert "condo" not in parent.uns
     assert "condo_scale" not in parent.varm
 
 

@@ -88,12 +88,12 @@ def test_the_integration_of_an_earlier_release_is_a_call_s_own():
     assert adata.obsm["X_condo"].shape[1] == 4
 
 
-def test_a_named_place_is_replaced_and_its_record_goes(adata, calls):
+def test_a_named_place_is_replaced_and_its_record_with_it(adata, calls):
     calls["integrate"](adata)
-    calls["map_query"](adata, key_added="condo")
-    with pytest.raises(KeyError, match="X_condo"):
-        cs.Correction.from_anndata(adata, "X_condo")
-    assert_same(cs.pp.apply(adata, cs.Correction.from_anndata(adata), out=True), adata.layers["condo"])
+    adata.obsm["X_pca"] = adata.obsm["X_condo"][:, :3]
+    calls["correct"](adata, obsm="X_pca", key_added="X_condo")
+    correction = cs.Correction.from_anndata(adata)
+    assert_same(cs.pp.apply(adata, correction, obsm="X_pca", out=True), adata.obsm["X_condo"])
 
 
 def test_log_cpm_keeps_a_layer_of_counts_and_a_column_of_sizes():
@@ -143,3 +143,22 @@ def test_a_correction_of_counts_is_not_taken_for_one_of_their_logarithms():
     correction = cs.pp.fit(normalised, "batch", "group", target="b0", layer="counts", transform_type="counts")
     with pytest.raises(ValueError, match="like must be"):
         cs.pp.log_cpm(halves(samples())[1], like=correction)
+
+
+@pytest.mark.parametrize(("call", "column"), [("map_query", "condo_label"), ("integrate", "condo_state")])
+def test_one_curated_label_stops_a_rerun_and_a_subset_does_not(adata, calls, call, column):
+    calls[call](adata)
+    calls[call](adata := adata[::-2].copy())
+    labels = adata.obs[column]
+    adata.obs.loc[adata.obs_names[5], column] = next(one for one in labels.dropna() if one != labels.iloc[5])
+    with pytest.raises(ValueError, match="you have changed it"):
+        calls[call](adata)
+
+
+@pytest.mark.parametrize(
+    ("call", "column"), [("map_query", "atlas_label"), ("integrate", "atlas_state"), ("match", "atlas_confidence")]
+)
+def test_a_name_made_from_the_given_one_replaces_nothing(adata, calls, call, column):
+    adata.obs[column] = "mine"
+    with pytest.raises(ValueError, match=f"{column}' is yours"):
+        calls[call](adata, key_added="atlas")

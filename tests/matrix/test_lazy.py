@@ -181,7 +181,7 @@ def test_backed_data_get_a_lazy_layer_and_their_file_stays(tmp_path, layout, mod
     path = save(adata, tmp_path / "cells.h5ad")
     before, backed = contents(path), ad.read_h5ad(path, backed=mode)
     for refused in ({}, {"copy": True}, {"copy": True, "key_added": "fixed"}):
-        with pytest.raises(ValueError, match="key_added='corrected'"):
+        with pytest.raises(ValueError, match="is backed by"):
             cs.pp.correct(backed, *DESIGN, **refused)
     with pytest.raises(ValueError, match="view of backed data"):
         cs.pp.correct(backed[:400], *DESIGN, key_added="fixed")
@@ -289,8 +289,9 @@ def test_all_blocks_share_one_copy_of_the_map():
 @pytest.mark.filterwarnings("ignore:The values are all whole numbers")
 def test_integers_are_promoted_and_infinities_refused():
     adata = cells("dense")
-    correction = cs.pp.fit(adata, *DESIGN)
     counts = ad.AnnData(adata.X.round().astype(np.uint8), adata.obs, adata.var)
+    with pytest.warns(UserWarning, match="counts"):
+        correction = cs.pp.fit(counts, *DESIGN)
     expected = cs.pp.apply(counts, correction, out=True)
     counts.X = chunked(counts.X, (100, -1))
     assert_same(cs.pp.apply(counts, correction, out=True), expected)

@@ -1,6 +1,7 @@
 """No sample can be read back from a saved file."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,3 +104,29 @@ def test_a_batch_of_two_leaves_no_profile(tmp_path):
     text, _ = contents(cs.pp.fit(adata, "batch", "group", target="b0"), tmp_path / "c", adata.n_vars)
     (profile,) = json.loads(json.loads(text)["notes"])["profile"]
     assert not np.any(profile["sources"]["b1"]["mean"])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_batch_with_one_comparable_sample_is_not_saved(tmp_path):
+    adata = cs.pp.log_cpm(samples(), copy=True)
+    adata.obs["group"] = np.where((adata.obs["batch"] == "b1") & (np.arange(12) > 1), "other", adata.obs["group"])
+    with pytest.raises(ValueError, match="one sample that can be compared"):
+        cs.pp.fit(adata, "batch", "group", target="b0").save(tmp_path / "fit.npz")
+
+
+def test_a_protein_that_few_samples_have_is_not_stored(tmp_path):
+    adata = cs.pp.log_cpm(samples(), copy=True)
+    adata.X[1:6, 0], adata.X[2:6, 1] = np.nan, np.nan
+    cs.Reference.from_anndata(adata, "group").save(tmp_path / "r.npz")
+    with np.load(tmp_path / "r.npz") as file:
+        assert not file["mean"][0, :2].any()
+        assert file["mean"][1, :2].all()
+
+
+@pytest.mark.parametrize(("kind", "name"), [(cs.Correction, "v2-log_cpm"), (cs.Reference, "reference-v1-bulk")])
+def test_an_old_file_that_holds_samples_opens_and_is_not_saved_again(tmp_path, kind, name):
+    old = kind.load(Path(__file__).parents[1] / "formats" / f"{name}.npz")
+    new = cs.pp.log_cpm(samples(n_genes=60), like=old if kind is cs.Correction else None, copy=True)
+    assert list(new.var_names) == list(old.genes)
+    with pytest.raises(ValueError, match="not saved"):
+        old.save(tmp_path / "again.npz")

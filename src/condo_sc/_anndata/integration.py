@@ -159,7 +159,8 @@ def _claim(
     adata, slot = source.adata, EMBEDDING if key_added is None else Slot("obsm", key_added)
     check_key(slot.key)
     key = f"{str(slot.key).removeprefix('X_')}_state"
-    claim(adata, [slot, *state_slots(key)], "integrate", named=key_added is not None, copy=copy)
+    claim(adata, [slot], "integrate", named=key_added is not None, copy=copy)
+    claim(adata, state_slots(key), "integrate", named=False, copy=copy)
     if layer_added is None:
         return key, name_record(adata, source.slot, slot), None
     check_key(layer_added, "layer_added")

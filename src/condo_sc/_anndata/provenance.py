@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from scipy.sparse import issparse
 
@@ -155,12 +156,25 @@ def maker(adata: AnnData, slot: Slot) -> str | None:
         return None if still_holds(adata, entry) is False else _call_of(entry)
     for key, entry in inferred(adata).items():
         if slot == Slot("obs", key):
-            labels = set(column(adata, "obs", key, "key_added").dropna().unique())
-            return None if "labels" in entry and labels - set(entry["labels"]) else entry["call"]
+            return None if _relabelled(adata, column(adata, "obs", key, "key_added"), entry) else entry["call"]
         if str(slot) in list(entry["with"]):
             changed = slot.embedding and agrees(adata, slot, entry.get("witness")) is False
             return None if changed else entry["call"]
     return None
+
+
+def name_hashes(adata: AnnData) -> np.ndarray:
+    return pd.util.hash_array(cell_names(adata).to_numpy(object), categorize=False)
+
+
+def _relabelled(adata: AnnData, labels: pd.Series, entry: Entry) -> bool:
+    """Whether a cell has another label than it was given. Cells that have been added or renamed show only new ones."""
+    if "labels" not in entry:
+        return False
+    names, codes = name_hashes(adata), pd.Index(entry["labels"]).get_indexer(labels.astype(object))
+    cells, given = np.asarray(entry["cells"]), np.asarray(entry["codes"])
+    same = pd.Index(names + codes.astype(np.uint64)).isin(cells + given.astype(np.uint64))
+    return bool((~same & pd.Index(names).isin(cells)).any() or (labels.notna() & (codes < 0)).any())
 
 
 def _call_of(entry: Entry) -> str:

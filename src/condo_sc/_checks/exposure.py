@@ -17,10 +17,11 @@ def exposure(design: Design, technical: Mapping[str, np.ndarray], fit_on: np.nda
             f"features, or use {option('transform_type', 'location-scale')}."
         )
     # A batch's one control, as the pooled channel of a TMT set is, was chosen to stand for it.
-    if fit_on is None and (sizes == 1).any():
+    alone = design.sizes @ ((design.cover > 0).sum(axis=0) > 1) == 1
+    if fit_on is None and alone.any():
         return (
-            f"Batch {listing(np.array(design.batches)[sizes == 1])} has one sample, whose values its shift gives "
-            "away. Fit again without that batch."
+            f"Batch {listing(np.array(design.batches)[alone])} has one sample that can be compared, whose values its "
+            "shift gives away. Fit again without that batch."
         )
     for name, values in technical.items():
         levels, counts = np.unique(values[design.cell_stratum >= 0], return_counts=True)

@@ -16,7 +16,7 @@ from .._matrix.operation import Assignment, Form, Operation
 from .._summary.profile import ANY_BATCH, Profile, best_detected
 from .._summary.summary import Summary
 from .._utils.messages import either, listing, warn
-from .._values.recognise import recognise, rounding_error
+from .._values.recognise import logarithm_of, recognise, rounding_error
 from .._values.values import AMOUNTS, SAME_SIZE, Kind, Values
 from .normalisation import Contrast, contrast
 
@@ -67,6 +67,9 @@ def check_new_values(
     doubts, found = [], {}
     for label, own in rows.items():
         values = recognise(own, stated)
+        # Too few cells to show their spread: genes that were scaled without centring have lost their whole reads.
+        if stated.kind is Kind.SCALED and usual.size and len(own) > 2 and not logarithm_of(own).base:
+            values = Values(Kind.SCALED)
         require_alike(values, usual, f"batch {label!r}" if len(rows) > 1 else "these cells", "correction")
         known = [
             (one, one["sources"][name]) for one in profiles for name in (label, ANY_BATCH) if name in one["sources"]

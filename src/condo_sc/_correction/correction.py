@@ -16,6 +16,7 @@ from .._store.archive import read_archive, write_archive
 from .._store.format import FORMAT, decode, encode
 from .._store.records import find_record, read_fields
 from .._utils.messages import listing
+from .._values.normalisation import holds_a_sample
 from .._values.values import Values
 
 
@@ -147,10 +148,9 @@ class Correction:
         )
 
     def _check_shareable(self) -> None:
-        if self._notes.exposes:
-            raise ValueError(
-                f"The correction is not saved, as samples could be read back from it. {self._notes.exposes}"
-            )
+        old = "The release that made it kept one sample's counts. Run log_cpm and fit again."
+        if why := self._notes.exposes or (old if holds_a_sample(self._values.normalisation) else ""):
+            raise ValueError(f"The correction is not saved, as samples could be read back from it. {why}")
 
     def _coefficient(self, name: str) -> np.ndarray:
         return coefficient(self._map, name, f"A correction of the kind {self.options['transform_type']!r}")

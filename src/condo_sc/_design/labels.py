@@ -42,6 +42,7 @@ def tidy(column: pd.Series, named: Collection[str] = (), missing: Collection[str
         return column
     sizes = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
     texts = [value for value in values[np.argsort(-sizes, kind="stable")] if isinstance(value, str)]
+    named = [name for name in named if name in texts or not name.isdecimal()]  # A 1 finds the label "1.0" as it is.
     usual = {_plain(text): text for text in reversed([*named, *texts])}
     blank = [text for text in texts if _plain(text) in missing and usual[_plain(text)] not in named]
     changes: dict[Any, Any] = {text: usual[_plain(text)] for text in texts if text not in named} | dict.fromkeys(blank)
@@ -55,8 +56,8 @@ def tidy(column: pd.Series, named: Collection[str] = (), missing: Collection[str
         )
     if merged := [f"{old!r} as {new!r}" for old, new in changes.items() if new is not None]:
         warn(
-            f"Labels of {column.name!r} that differ only in case or spaces count as one: {', '.join(merged[:6])}. "
-            "If they mean different things, rename them."
+            f"Labels of {column.name!r} that differ only in case, spaces or '.0' count as one: "
+            f"{', '.join(merged[:6])}. If they mean different things, rename them."
         )
     kept, labels = pd.factorize(np.array([changes.get(value, value) for value in values], dtype=object))
     tidied = pd.Categorical.from_codes(np.append(kept, -1)[codes], pd.Index(labels, dtype=object))
@@ -65,6 +66,7 @@ def tidy(column: pd.Series, named: Collection[str] = (), missing: Collection[str
 
 def _plain(text: str) -> str:
     words = " ".join(unicodedata.normalize("NFKC", text).split())
+    words = re.sub(r"^(-?\d+)\.0$", r"\1", words)
     return words if _ALLELES.fullmatch(words.casefold()) else words.casefold()
 
 

@@ -23,7 +23,7 @@ from .._store.records import DEFAULT_NAME
 from .._summary.summary import summarise_groups
 from .._utils.messages import listing, noting_warnings, option, warn
 from .._values.recognise import rounding_error
-from .._values.values import Values
+from .._values.values import SAME_SIZE_OF_A_QUERY, Values
 from .annotate import FOREIGN, UNLABELLED, Query, annotate
 from .genes import fit_genes
 from .groups import Groups
@@ -31,8 +31,6 @@ from .reference import Reference
 
 # The share of the axes that a query's genes must hold, and the share below which labels suffer.
 _SMALLEST_SHARE, _SMALL_SHARE = 0.1, 0.5
-# A query's own fit takes a smaller difference of size factors for a part of its batch effect.
-_SAME_SIZE = 4.0
 _MOST_UNLABELLED, _NEARLY_ALL = 0.5, 0.95
 
 
@@ -58,7 +56,8 @@ def plan_mapping(
         )
     if label_key is not None and label_key == batch_key:
         raise ValueError(f"{label_key!r} is both {option('batch_key')} and {option('label_key')}. Name two columns.")
-    claim(adata, [layer, *slots], "map_query", named=key_added is not None, copy=copy)
+    claim(adata, [layer], "map_query", named=key_added is not None, copy=copy)
+    claim(adata, slots, "map_query", named=False, copy=copy)
     own_columns(source)
     output = name_record(adata, source.slot, layer)
     with noting_warnings() as heard:
@@ -93,7 +92,7 @@ def _prepare(
     labels = np.full(len(batches.codes), UNLABELLED) if given is None else _match_labels(reference, given, batches)
     probe, matrix, floor = source.probe(batches), source.matrix, None
     with source.pointing_to([usual.kind]):
-        require_alike(probe.values, usual, "the query", "reference", _SAME_SIZE)
+        require_alike(probe.values, usual, "the query", "reference", SAME_SIZE_OF_A_QUERY)
     if usual.floor:
         height = usual.floor if probe.values.floor is None else probe.values.floor
         floor = Floor(np.full((1, matrix.shape[1]), height), rounding_error(probe.rows))

@@ -24,15 +24,16 @@ from .._store.format import decode_values, encode_values
 from .._summary.summary import FEWEST_STORED, Summary, summarise_groups
 from .._utils.messages import inform, listing, option, warn
 from .._utils.version import __version__
-from .._values.recognise import LARGEST_LOG, rounding_error
-from .._values.values import Kind, Values
+from .._values.normalisation import holds_a_sample
+from .._values.recognise import LARGEST_LOG, logarithm_of, rounding_error
+from .._values.values import SAME_SIZE_OF_A_QUERY, Kind, Values
 from .axes import Axes
 from .groups import Groups
 
 FORMAT, VERSION = "condo_sc.Reference", 2
 MAX_LABELS, MAX_AXES = 2000, 200
 _MOMENTS = ("nonzero", "mean", "m2", "missing")
-_MOST_MARKED = 5000
+_MOST_MARKED, _STRETCHES = 5000, 6
 # Axes are learned from sums of squares in single precision.
 _LARGEST_VALUE = 1e15
 
@@ -55,6 +56,8 @@ class Reference:
     _axes: Axes
     _values: Values
     """If they have a floor, the summary and the axes are of the values less that."""
+    _exposes: bool = False
+    """Whether it is from a file of version 1 that gives samples away."""
 
     @classmethod
     def from_anndata(
@@ -108,12 +111,14 @@ class Reference:
             )
         _, rows, values = source.probe(replace(labels, labels=("",), codes=np.minimum(labels.codes, 0)))
         source.require(values, (Kind.LOGS, Kind.OTHER), "A reference takes log-normalised values")
+        _require_one_normalisation(rows)
         matrix = source.matrix
         if values.floor:
             floor = Floor(np.full((1, len(genes)), values.floor), rounding_error(rows))
             matrix = mapped(matrix, floor, Assignment(np.zeros(adata.n_obs, int)))
         advice = "Use fewer genes, or coarser labels."
         summary = summarise_groups(matrix, labels.codes, len(labels.labels), np.arange(len(genes)), advice)
+        _forget_the_rarely_measured(summary)
         groups = Groups.of(summary)
         axes = Axes.learn(matrix, labels.codes, groups, _axis_genes(source, groups), int(n_comps))
         reference = cls(
@@ -129,6 +134,11 @@ class Reference:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a versioned file that holds no pickle. It replaces `path` whole, or not at all."""
+        if self._exposes:
+            raise ValueError(
+                "The reference is not saved: the release that made it kept enough to read samples back from it. Make "
+                "it again with Reference.from_anndata."
+            )
         moments = self._summary.moments
         header = {
             "format": FORMAT,
@@ -166,8 +176,10 @@ class Reference:
                 raise ValueError("its arrays do not fit together")
             summary = Summary.whole(sizes, moments)
             held = decode_values(header) if "values" in header else _values_of_version_1(summary)
-            key = header["label_key"]
-            return cls(label_key=key, labels=labels, genes=genes, _summary=summary, _axes=axes, _values=held)
+            few = sizes.min() < FEWEST_STORED or sizes.sum() < FEWEST_STORED * len(axes.carry)
+            exposes = bool(header["schema_version"] == 1 and (few or holds_a_sample(held.normalisation)))
+            parts: dict[str, Any] = {"_summary": summary, "_axes": axes, "_values": held, "_exposes": exposes}
+            return cls(label_key=header["label_key"], labels=labels, genes=genes, **parts)
 
     def __repr__(self) -> str:
         return (
@@ -192,6 +204,24 @@ def _stored_labels(adata: AnnData, label_key: str) -> Labels:
             "and is left out of the reference. To keep those cells, join it to another label."
         )
     return labels.among(label for label, size in zip(labels.labels, sizes, strict=True) if size >= FEWEST_STORED)
+
+
+def _require_one_normalisation(rows: np.ndarray) -> None:
+    """Batches that were normalised apart and then joined lie in stretches of the rows."""
+    shown = [values for values in map(logarithm_of, np.array_split(rows, _STRETCHES)) if values.base]
+    if how := next(filter(None, (values.conflict(shown[0], SAME_SIZE_OF_A_QUERY) for values in shown)), None):
+        raise ValueError(
+            f"Later cells are normalised otherwise than the first: {how}. Normalise all together, from the raw values."
+        )
+
+
+def _forget_the_rarely_measured(summary: Summary) -> None:
+    """A gene that is missing in all but one or two of a label's samples would be stored as their values."""
+    moments, sizes = summary.moments, summary.sizes[:, None]
+    rare = sizes - moments.missing < FEWEST_STORED
+    moments.missing[:] = np.where(rare, sizes, moments.missing)
+    for array in (moments.nonzero, moments.mean, moments.m2):
+        array[rare] = 0
 
 
 def _axis_genes(source: Input, groups: Groups) -> np.ndarray:

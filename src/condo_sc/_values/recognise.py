@@ -48,9 +48,9 @@ def recognise(rows: np.ndarray, stated: Values | None = None) -> Values:
     # The zeros of logged reads are true ones.
     holes = base is None and stated.normalisation.get("method") != "log_cpm" and _has_holes(rows, kind)
     if base is None or base == stated.base:
-        base, found = stated.base, replace(found, normalisation=stated.normalisation)
+        base, found = stated.base, replace(found, normalisation=stated.normalisation, size=stated.size)
     size = None if base is None or floor is None else _common_total(_unlogged(rows, base, floor))
-    return replace(found, base=base, size=size, holes=holes)
+    return replace(found, base=base, size=size or found.size, holes=holes)
 
 
 def logarithm_of(rows: np.ndarray) -> Values:

@@ -10,6 +10,8 @@ from .._utils.messages import either
 
 SAME_SIZE = 1.3
 """Totals that differ by less than this factor count as one normalisation, as the medians of two like runs do."""
+SAME_SIZE_OF_A_QUERY = 4.0
+"""The same for a reference and a query, whose own fit takes a smaller difference for a part of its batch effect."""
 
 
 class Kind(StrEnum):

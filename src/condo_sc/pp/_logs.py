@@ -63,9 +63,9 @@ class Destination:
         there = wrap(self.keep.read(self.source.adata), 1).rows(np.arange(len(values)))
         if not np.array_equal(there, values, equal_nan=True):
             raise ValueError(
-                f"The values in X would move to layers[{self.keep.key!r}], which holds other values. Normalise those "
-                f"with {option('layer', self.keep.key)}, keep X and write the logarithms to a layer with "
-                f"{option('key_added')}, or rename the layer."
+                f"The values in X would move to layers[{self.keep.key!r}], which holds other values. Write the "
+                f"logarithms to a layer, as with {option('key_added', 'logs')}, and add "
+                f"{option('layer', self.keep.key)} if it is those that you mean; or rename the layer."
             )
 
     def write(self, adata: AnnData, logs: np.ndarray, recipe: Mapping[str, Any], columns: Mapping[Slot, Any]) -> None:

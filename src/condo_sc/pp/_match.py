@@ -80,5 +80,6 @@ def match(
     """
     options, key = Options(n_jobs=n_jobs, rng=rng), STATE_KEY if key_added is None else key_added
     source = Input.read(adata, resolve_input(layer, obsm, use), n_jobs)
-    claim(adata, state_slots(key), "match", named=key_added is not None, copy=copy)
+    claim(adata, state_slots(key)[:1], "match", named=key_added is not None, copy=copy)
+    claim(adata, state_slots(key)[1:], "match", named=False, copy=copy)
     return find_states(source, batch_key, label_key, key, genes, options).result(adata, "match").deliver(adata, copy)
