@@ -103,6 +103,39 @@ def random_splits(folder: Path, seeds: range) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).groupby(columns[:2]).mean()
 
 
+def unequal_pools(folder: Path, seeds: range) -> pd.Series:
+    """Calls between twenty donors with few cells each and twenty with all theirs, all of which are false."""
+    adata, rows = read_h5ad(folder / "onek1k.h5ad"), []
+    for few, seed in product((12, 40, adata.n_obs), seeds):
+        rng = np.random.default_rng(seed)
+        part = adata[rng.permutation(adata.n_obs)].copy()
+        thinned = part.obs["donor"].isin(rng.permutation(list(part.obs["donor"].unique()))[:20])
+        part.obs["group"] = np.where(thinned, "case", "control")
+        part = part[~thinned | (part.obs.groupby("donor", observed=True).cumcount() < few)]
+        rows.append((few, (compare(part, sample_key="donor")["fdr"] < FDR).sum()))
+    return pd.DataFrame(rows, columns=["most cells", "calls"]).groupby("most cells")["calls"].mean()
+
+
+def hidden_batches() -> pd.DataFrame:
+    """Bladderbatch with its batches hidden. R's sva is read from the tests' oracles."""
+    adata, rows = cs.datasets.bladderbatch(), {}
+    sva = pd.read_csv(Path(__file__).parents[1] / "tests/oracles/bladderbatch_sva.csv", index_col=0)
+    question = "cancer", "Cancer", "Normal"
+    known = cs.tl.differential_expression(adata, *question, batch_key="batch")
+    batches = pd.get_dummies(adata.obs["batch"]).to_numpy(float)
+    for name, found in {
+        "none": sva.iloc[:, :0],
+        "sva": sva,
+        "ours": cs.tl.surrogate_variables(adata, "cancer"),
+    }.items():
+        adata.obs[list(found)], columns = found.to_numpy(), np.c_[found, np.ones(adata.n_obs)]
+        result = cs.tl.differential_expression(adata, *question, covariate_keys=list(found))
+        left = (batches - columns @ np.linalg.lstsq(columns, batches)[0]).var(axis=0).sum() / batches.var(axis=0).sum()
+        calls, wanted = result["fdr"] < FDR, known["fdr"] < FDR
+        rows[name] = found.shape[1], 1 - left, calls[wanted].mean(), wanted[calls].mean()
+    return pd.DataFrame(rows, ["factors", "batch explained", "known-batch calls found", "calls among those"]).T
+
+
 def two_against_two(folder: Path) -> pd.DataFrame:
     """Monocytes with interferon from two donors, against those without from two others."""
     adata = read_h5ad(folder / "kang_full.h5ad")
@@ -131,6 +164,8 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)  # They warn against just what is measured here.
     results = {design: measure(design, arguments.genes, range(arguments.seeds)) for design in DESIGNS}
     print(pd.concat(results).round(2).to_string())
+    print(hidden_batches().round(2).to_string())
     if arguments.data:
+        print(unequal_pools(arguments.data, range(arguments.seeds)).to_string())
         print(random_splits(arguments.data, range(arguments.seeds)).round(3).to_string())
         print(two_against_two(arguments.data).round(3).to_string())

@@ -62,10 +62,11 @@ def surrogate_variables(
     Examples
     --------
     >>> import condo_sc as cs
-    >>> adata = cs.datasets.bladderbatch()
-    >>> found = cs.tl.surrogate_variables(adata, "cancer")
+    >>> adata = cs.datasets.simulate(40, 1000, n_types=1, sparse=False)
+    >>> adata.obs["group"] = ["case", "ctrl"] * 20
+    >>> found = cs.tl.surrogate_variables(adata, "group")
     >>> adata.obs = adata.obs.join(found)
-    >>> result = cs.tl.differential_expression(adata, "cancer", "Cancer", "Normal", covariate_keys=list(found))
+    >>> result = cs.tl.differential_expression(adata, "group", "case", "ctrl", covariate_keys=list(found))
     """
     source = Input.read(adata, resolve_input(layer, None, use), needs_genes=True)
     keys, batches = as_list(() if confounder_keys is None else confounder_keys), as_list(batch_key or ())
