@@ -3,10 +3,12 @@
 import logging
 
 import numpy as np
+import pandas as pd
 import pytest
 from studies import fitted, study
 
 import condo_sc as cs
+from condo_sc._design.reading import inflation
 
 
 @pytest.fixture
@@ -66,3 +68,30 @@ def test_the_refusal_of_a_nested_design_points_to_within():
 def test_a_batch_that_a_sheet_spelled_as_a_decimal(adata):
     adata.obs["batch"] = adata.obs["batch"].map({"v1": "1.0", "v2": "2.0"})
     assert cs.pp.fit(adata, "batch", "cell_type", target=1).target == "1.0"
+
+
+def cases(first, second, n=40):
+    return study({"t": {"A": first, "B": n - first}, "s": {"A": second, "B": n - second}}, 200).adata
+
+
+def test_five_of_forty_against_thirty_five_is_unbalanced():
+    with pytest.warns(UserWarning, match="unbalanced"):
+        fitted(cases(5, 35))
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_the_inflation_is_that_of_least_squares(continuous):
+    rng = np.random.default_rng(0)
+    batch = rng.integers(3, size=90)
+    x = batch + rng.normal(size=90) if continuous else (rng.random(90) < 0.1 + 0.4 * batch).astype(float)
+    with_batch, without = np.column_stack([x, np.eye(3)[batch]]), np.column_stack([x, np.ones(90)])
+    variances = [np.linalg.inv(model.T @ model)[0, 0] for model in (with_batch, without)]
+    assert inflation(batch, pd.Series(x), continuous) == pytest.approx(variances[0] / variances[1])
+
+
+def test_an_embedding_of_cells_is_not_judged():
+    adata = cases(150, 1350, n=1500)
+    with pytest.warns(UserWarning, match="unbalanced"):
+        fitted(adata)
+    adata.obsm["X_pca"] = adata.X[:, :20]
+    assert fitted(adata, obsm="X_pca").sources == fitted(adata[:, :20].copy()).sources == ("s",)

@@ -12,8 +12,10 @@ _LABEL = re.compile(r"cluster|leiden|louvain|snn|type|label|class|group|donor|pa
 _QUANTITY = re.compile(
     r"(^|[\W_])(age|n|t|h|hpf|dpi|dpf)($|[\W_])|time|hour|day|week|month|year|dose|stage|grade|score"
 )
-# The share of a confounder's variance that the batch explains: 0.64 in a design of 90 to 10, and 0.49 at 85 to 15.
-_UNBALANCED = 0.58
+# At twice the variance, the batch has taken half of the evidence, and a test at 5% calls 17% of the null genes.
+_MOST_INFLATION = 2
+_MOST_SAMPLES, _WIDEST_EMBEDDING = 2000, 100
+UNBALANCED = "The design is very unbalanced"
 
 
 def describe_confounders(design: Design) -> str:
@@ -48,11 +50,15 @@ def check_codes(values: pd.Series) -> None:
         )
 
 
-def check_balance(design: Design, single_cells: bool) -> None:
+def check_balance(design: Design, dropouts: bool, signed: bool, width: int) -> None:
     """Warn if the batch says so much of a confounder that a test on the corrected values would find too much.
 
-    Cell types differ between batches as a rule, so in `single_cells` only a confounder of two levels is judged.
+    Cell types differ between batches as a rule, so in single cells only a confounder of two levels is judged. Cells
+    show by their `dropouts` or their number. A few `signed` features of them are an embedding, which nobody tests.
     """
+    single_cells = dropouts or design.sizes.sum() > _MOST_SAMPLES
+    if single_cells and signed and width <= _WIDEST_EMBEDDING:
+        return
     lopsided = []
     for name, column in design.confounders.items():
         continuous = name in design.strata.continuous
@@ -61,25 +67,43 @@ def check_balance(design: Design, single_cells: bool) -> None:
         if single_cells and (continuous or design.strata.values[name].map(str).nunique() > 2):
             continue
         known = (design.cell_batch >= 0) & column.notna().to_numpy()
-        batch, sizes = design.cell_batch[known], np.bincount(design.cell_batch[known])
-        if continuous:
-            numbers = column[known].to_numpy(float)
-            means = (np.bincount(batch, numbers) / sizes)[:, None]
-            variances = np.bincount(batch, (numbers - means[batch, 0]) ** 2) / sizes
-        else:
-            codes, levels = pd.factorize(column[known].astype(str))
-            counts = np.bincount(batch * len(levels) + codes, minlength=len(sizes) * len(levels))
-            means = counts.reshape(len(sizes), -1) / sizes[:, None]
-            variances = 1 - (means**2).sum(axis=1)
-        # Of two batches, a small one limits the comparison as much as a large one.
-        weight = np.full(2, 0.5) if len(sizes) == 2 else sizes / sizes.sum()
-        between = weight @ ((means - weight @ means) ** 2).sum(axis=1)
-        if between > _UNBALANCED * (between + weight @ variances) > 1e-12:
+        batch, n_batches = design.cell_batch[known], len(design.batches)
+        factor = inflation(batch, column[known], continuous)
+        if n_batches == 2:  # Of two batches, a small one limits the comparison as much as a large one.
+            factor = max(factor, inflation(batch, column[known], continuous, weigh_alike=True))
+        # Samples that are dealt out at random have this much.
+        by_chance = (len(batch) - 1) / max(len(batch) - n_batches, 1)
+        if factor > _MOST_INFLATION * by_chance:
             lopsided.append(name)
     if lopsided:
         warn(
-            f"The design is very unbalanced: the batch nearly tells {listing(lopsided)}. The corrected values serve "
+            f"{UNBALANCED}: the batch nearly tells {listing(lopsided)}. The corrected values serve "
             "for plots and predictions, but a test of differential expression on them would give false discoveries. "
             "Test the uncorrected values with the batch in the model, as "
             f"{either('cs.tl.differential_expression', 'condo-sc test')} does."
         )
+
+
+def inflation(batch: np.ndarray, column: pd.Series, continuous: bool, weigh_alike: bool = False) -> float:
+    """The variance of a confounder's estimated effect, over what a test that leaves out the batch takes it to be.
+
+    That is 1 / (1 - R²), where R² is the share of the confounder's variance that the batch explains. The levels of a
+    factor are pooled. `weigh_alike` counts the batches as if they were of one size.
+    """
+    batch = pd.factorize(batch)[0]
+    sizes = np.bincount(batch)
+    if continuous:
+        numbers = column.to_numpy(float)
+        numbers = (numbers - numbers[0]) / (np.ptp(numbers) or 1)
+        means = (np.bincount(batch, numbers) / sizes)[:, None]
+        variances = np.bincount(batch, (numbers - means[batch, 0]) ** 2) / sizes
+    else:
+        codes, levels = pd.factorize(column.astype(str))
+        counts = np.bincount(batch * len(levels) + codes, minlength=len(sizes) * len(levels))
+        means = counts.reshape(len(sizes), -1) / sizes[:, None]
+        variances = 1 - (means**2).sum(axis=1)
+    weight = np.full(len(sizes), 1 / len(sizes)) if weigh_alike else sizes / sizes.sum()
+    between, within = weight @ ((means - weight @ means) ** 2).sum(axis=1), weight @ variances
+    if between < 1e-12:
+        return 1.0
+    return float(1 + between / within) if within > 1e-12 else np.inf

@@ -70,7 +70,7 @@ def _estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
     logged = suited and genes is not None and values.kind is not Kind.PROPORTIONS
     warn_if_thin(design)
     if genes is not None:
-        check_balance(design, values.cells)
+        check_balance(design, values.cells, bool(evidence.negative), matrix.shape[1])
     if logged and not check_batches_alike(evidence):
         values = Values(cells=values.cells)
     if logged and request.target is not None and settled.keep_zeros and not method.lifts_zeros:
