@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from ._correction.correction import Correction, read_record
 from ._maps.base import STATUS_NAMES
+from ._utils.messages import listing
 
 __all__ = ["parameters"]
 
@@ -42,6 +43,11 @@ def parameters(adata: AnnData | Correction, key: str | None = None, *, by_state:
             For a local map: whether some state's zeros are raised.
     """
     correction = read_record(adata, key)
+    if not correction.sources:
+        raise ValueError(
+            f"This correction only removed {listing(correction.remove)} from a single batch, so it has no scale or "
+            "shift. What it took from each sample is the values from before less those after."
+        )
     if by_state:
         return _by_state(correction)
     if not (arrays := correction._map.parameters()):

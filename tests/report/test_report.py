@@ -1,12 +1,11 @@
 import re
-from html.parser import HTMLParser
 
-import matplotlib.figure
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from pages import MARKUP, Page
 from studies import study
 
 import condo_sc as cs
@@ -14,42 +13,6 @@ from condo_sc._cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SKEWED = {"t": {"A": 90, "B": 20}, "s": {"A": 20, "B": 90}}
-MARKUP = '<script src="x.js">&amp;$a_{'
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.texts = [], []
-        self.feed(path.read_text("utf-8"))
-        self.text = "|".join(self.texts)
-        self.verdict = next(found["class"] for _, found in self.tags if "verdict" in found.get("class", ""))[8:]
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append((tag, dict(attrs)))
-
-    def handle_data(self, data):
-        self.texts += [data] * bool(data.strip())
-
-    def row(self, name):
-        return self.texts[self.texts.index(name) + 1 :][:4]
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(adata, **options):
-        headline = cs.report(adata, tmp_path / "page.html", **options)
-        page = Page(tmp_path / "page.html")
-        assert headline in page.texts
-        return page
-
-    return write
-
-
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Rendering takes most of the time."""
-    monkeypatch.setattr(matplotlib.figure.Figure, "savefig", lambda *_, **__: None)
 
 
 def corrected(confounders="type", **options):

@@ -9,6 +9,7 @@ from .._utils.messages import listing
 from ..io._write import LAYOUT_KEY, write_frame
 from ..tl._differential_expression import ask, differential_expression
 from .data import open_data
+from .report import report_test
 
 _FDR = 0.05
 
@@ -25,8 +26,12 @@ def run_test(args: Namespace) -> None:
     layout = adata.uns.get(LAYOUT_KEY) or {}
     table = _annotated(result, data.source.var, list(layout.get("annotation", ())))
     write_frame(table.sort_values([args.by, "p"] if args.by else "p", kind="stable"), args.output, layout)
-    if args.quiet:
-        return
+    if not args.quiet:
+        _tell(args, result)
+    report_test(args, result)
+
+
+def _tell(args: Namespace, result: pd.DataFrame) -> None:
     what = f"Compared {args.group!r} with {args.reference!r}"
     if args.design is not None:
         what = f"Tested {listing(result.attrs['tested'])} in {args.design!r}"

@@ -16,9 +16,11 @@ from ..metrics._cells import Cells, choose_cells
 from ..metrics._pair import Pair
 from ..metrics._refit import refitted
 from ..metrics._sample import Sample
-from ..metrics._tally import Scores, tally
+from ..metrics._tally import Scores, Version, tally
+from .chance import Separation, separations
 
 MOST_REFITTED = 100_000
+_FAILED = "the fit could not be repeated without a fold"
 _ELSEWHERE = "these are not the cells that the correction was learned from, so a new fit would be another correction"
 
 
@@ -36,6 +38,8 @@ class Assessment:
     """Why there are none."""
     caveats: list[str]
     """Warnings about the scores."""
+    separations: list[Separation]
+    """Of each confounder: in the held-out cells, or without those in the uncorrected values."""
 
     @property
     def tallies(self) -> list[Scores]:
@@ -50,21 +54,46 @@ class Assessment:
         """Whether the correction was learned from other cells."""
         return self.why_not == _ELSEWHERE
 
+    @property
+    def too_small(self) -> bool:
+        """Whether the fit needs every one of its cells."""
+        return self.why_not.startswith(_FAILED)
+
 
 def gather(pair: Pair, cv: int | None, max_cells: int | None, rng: int | np.random.Generator | None) -> Assessment:
     assert pair.correction is not None
+    generator = np.random.default_rng(rng)
     with noting_warnings() as caveats, _quietly():
-        cells = choose_cells(pair, None, None, max_cells, cv, np.random.default_rng(rng))
+        cells = choose_cells(pair, None, None, max_cells, cv, generator)
     before, after = samples = pair.samples(cells.index)
     written = tally([(cells, before, after)], cells)
     held_out, why_not = None, _reason_not_to_refit(pair, pair.correction, cells, cv)
+    folds: list[Version] = []
     if not why_not:
         try:
             with _quietly():
-                held_out = tally(refitted(pair, cells, before, True, {}), cells, whole=before)
+                folds = list(refitted(pair, cells, before, True, {}))
         except ValueError as error:
-            why_not = f"the fit could not be repeated without a fold. {error}".removesuffix(".")
-    return Assessment(pair, cells, samples, written, held_out, why_not, caveats)
+            why_not = f"{_FAILED}. {error}".removesuffix(".")
+        else:
+            held_out = tally(folds, cells, whole=before)
+    found = _against_chance(pair, cells, before, folds, generator)
+    return Assessment(pair, cells, samples, written, held_out, why_not, caveats, found)
+
+
+def _against_chance(
+    pair: Pair, cells: Cells, before: Sample, folds: list[Version], rng: np.random.Generator
+) -> list[Separation]:
+    """The labels are tested only on values that were made without them."""
+    assert pair.correction is not None
+    if not cells.keys:
+        return []
+    labels = read_confounders(pair.adata, cells.keys, pair.batches.key)
+    if not folds:
+        return separations([(cells, before)], labels, True, rng)
+    # Where the map follows the cells' states, each fold's values bear the mark of the other folds' labels.
+    by_state = pair.correction._map.EMBEDS or pair.correction.options.get("transform_type") == "local"
+    return separations([(own, after) for own, _, after in folds], labels, not by_state, rng)
 
 
 def _reason_not_to_refit(pair: Pair, correction: Correction, cells: Cells, cv: int | None) -> str:

@@ -1,14 +1,19 @@
 """Pieces of a page. Every string is escaped unless it is already :class:`Html`."""
 
+import warnings
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from html import escape
 from io import BytesIO
 from typing import Any
 
 import numpy as np
 
+from ..pl._style import offscreen
+
 _DPI = 150
+_WIDEST_FITTED = 600
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 56rem; margin: 2rem auto;
@@ -25,6 +30,8 @@ h2, h3 { break-after: avoid }
 .mixed { border-color: #bf8700; background: #fff8e1 }
 .worse { border-color: #cf222e; background: #ffefed }
 .unknown { border-color: #6e7781; background: #f3f5f7 }
+.plain { border-color: #4878a8; background: #f0f5fa }
+.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(20rem, 100%), 1fr)); gap: 0 1.5rem }
 figure { margin: 1rem 0; break-inside: avoid }
 img { max-width: 100% }
 .table { overflow-x: auto; margin: .6rem 0 }
@@ -34,6 +41,15 @@ th { border-color: #57606a; vertical-align: bottom }
 .number { text-align: right }
 td.number { white-space: nowrap }
 mark { background: #ffe1dc; font-weight: 600; print-color-adjust: exact }
+@media (max-width: 36rem) {
+  body { font-size: .95rem; margin-top: 1rem }
+  .verdict { padding: .6rem .7rem }
+  .verdict h2 { font-size: 1.1rem }
+  th, td { padding: .25rem .4rem }
+  td { white-space: nowrap }
+  .picture { overflow-x: auto }
+  .wide img { max-width: 40rem }
+}
 summary { cursor: pointer; color: #0a58ca; font-size: .9rem }
 """
 _ROWS_SHOWN = 15
@@ -76,12 +92,22 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], numbers: rang
     return join([whole(rows[:_ROWS_SHOWN]), tag("details", tag("summary", f"{len(rest):,} more"), whole(rest))])
 
 
+@contextmanager
+def drawing() -> Iterator[None]:
+    with offscreen(), warnings.catch_warnings():
+        # A plot shows a box for a character that its font lacks, and the tables have the text.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        yield
+
+
 def figure(axes: Any, description: str, caption: str) -> Html:
-    drawing, file = np.ravel(axes)[0].figure, BytesIO()
-    drawing.savefig(file, format="png", dpi=_DPI, metadata={"Software": None})
-    source, width = b64encode(file.getvalue()).decode(), round(100 * drawing.get_figwidth())
+    picture, file = np.ravel(axes)[0].figure, BytesIO()
+    picture.savefig(file, format="png", dpi=_DPI, metadata={"Software": None})
+    source, width = b64encode(file.getvalue()).decode(), round(100 * picture.get_figwidth())
     image = Html(f'<img alt="{escape(description)}" width="{width}" src="data:image/png;base64,{source}">')
-    return tag("figure", image, tag("figcaption", caption))
+    # A phone scrolls a wide picture, whose text would be too small to read if it were fitted to the screen.
+    frame = tag("div", image, kind="picture wide" if width > _WIDEST_FITTED else "picture")
+    return tag("figure", frame, tag("figcaption", caption))
 
 
 def document(title: str, parts: Iterable[object]) -> str:

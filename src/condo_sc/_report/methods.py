@@ -50,11 +50,15 @@ def methods(adata: AnnData, correction: Correction, evidence: Assessment | None,
         "remove": ", ".join(correction.remove),
     }
     yield tag("p", "; ".join(f"{k} = {v}" for k, v in (design | correction.options).items() if v not in (None, "")))
+    yield from versions()
+    yield tag("h3", "References")
+    yield bullets([_CONDO, *(_SCORES if evidence else ())])
+
+
+def versions() -> Iterator[Html]:
     yield tag("h3", "Versions that made this page")
     found = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     yield tag("p", f"condo_sc {__version__}, Python {platform.python_version()}, {found}.")
-    yield tag("h3", "References")
-    yield bullets([_CONDO, *(_SCORES if evidence else ())])
 
 
 def _sentences(adata: AnnData, correction: Correction, evidence: Assessment | None, noun: str) -> Iterator[str]:
@@ -94,3 +98,6 @@ def _sentences(adata: AnnData, correction: Correction, evidence: Assessment | No
     how = f"In {evidence.n_folds}-fold cross-validation" if evidence.held_out else "Without cross-validation,"
     if changes:
         yield f"{how} on {len(evidence.cells):,} {noun}, the correction changed {', '.join(changes)}."
+    for one in evidence.separations:
+        if not one.too_few:
+            yield f"A test that permuted {one.key!r} within batches gave p = {one.p:.3f} for its effect on the values."

@@ -1,12 +1,12 @@
 """The page: a verdict, and the evidence for it."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .._anndata.columns import check_anndata, read_batches, read_confounders
@@ -15,11 +15,11 @@ from .._correction.correction import Correction, read_record
 from .._store.records import find_record
 from .._utils.atomic import atomic_path
 from .._utils.messages import noting_warnings, warn
-from ..metrics._pair import NoBeforeError, Pair, Side, find_pair, maps_counts
-from ..pl._style import offscreen
+from ..metrics._pair import NoBeforeError, Pair, Side, find_pair, maps_counts, require_batches
 from . import sections
+from .differential import write_test
 from .evidence import Assessment, gather
-from .markup import bullets, document, note, tag
+from .markup import bullets, document, drawing, note, tag
 from .methods import methods
 from .verdict import Verdict, judge
 
@@ -28,27 +28,32 @@ _UNCHECKED = "This correction could not be checked."
 
 
 def report(
-    adata: AnnData,
+    adata: AnnData | pd.DataFrame,
     path: str | os.PathLike[str],
     *,
     confounder_keys: str | Sequence[str] | None = None,
     before: Any = None,
     key: str | None = None,
-    title: str = "Batch correction",
+    title: str | None = None,
     umap: bool = False,
     cv: int | None = _FOLDS,
     max_cells: int | None = _CELLS,
     rng: int | np.random.Generator | None = 0,
 ) -> str:
-    """Write the evidence for a recorded correction as one HTML page, which needs no other file and no network.
+    """Write the evidence for a correction or a test as one HTML page, which needs no other file and no network.
 
-    The page opens with a verdict. Then come the design, the fit's warnings, plots before and after, the scores overall
-    and for each level, the genes that moved most or whose gap grew, and a paragraph of methods.
+    The page of a correction opens with a verdict, from samples that the fit did not see and beside shuffled labels.
+    Then come the design, the fit's warnings, plots before and after, the scores overall and for each level, the genes
+    that moved most or whose gap grew, and a paragraph of methods.
+
+    The page of a test has the design, the histogram of p-values, the mean against the variance, a volcano, the top
+    genes, those that a group lacks, and a paragraph of methods.
 
     Parameters
     ----------
     adata
         Data that :func:`condo_sc.pp.correct`, :func:`~condo_sc.pp.apply` or :func:`~condo_sc.pp.integrate` wrote to.
+        Or the whole result of :func:`condo_sc.tl.differential_expression`, which takes only `path` and `title`.
     path
         The page to write, ending in ``.html``. It replaces an earlier one whole, or not at all.
     confounder_keys
@@ -57,13 +62,13 @@ def report(
         As for :func:`condo_sc.metrics.evaluate`. If the correction replaced its input and `before` is not given, the
         page has no scores and says so.
     title
-        The page's heading.
+        The page's heading; by default "Batch correction" or "Differential expression".
     umap
         Add a UMAP before and after, which takes longer than all the rest.
     cv
         Number of folds for the held-out scores, or None for none. Above 100,000 cells there are none.
     max_cells, rng
-        The size and the seed of the sample that is scored.
+        The size and the seed of the sample that is scored. The seed also sets the shuffles.
 
     Returns
     -------
@@ -77,11 +82,17 @@ def report(
     >>> cs.pp.correct(adata, "batch", "cell_type", target="v1", key_added="condo")
     >>> verdict = cs.report(adata, "report.html")
     """
-    check_anndata(adata)
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"The report is a web page, so {os.fspath(path)!r} must end in .html.")
-    name = find_record(adata, key)
+    if isinstance(adata, pd.DataFrame):
+        if umap or any(value is not None for value in (confounder_keys, before, key)):
+            raise ValueError("confounder_keys, before, key and umap describe a correction. Leave them out for a test.")
+        with atomic_path(path) as scratch:
+            return write_test(scratch, "Differential expression" if title is None else str(title), adata)
+    check_anndata(adata)
+    name, title = find_record(adata, key), "Batch correction" if title is None else title
     correction, evidence = read_record(adata, name), None
+    require_batches(correction, "The report")
     with atomic_path(path) as scratch:
         try:
             with noting_warnings() as obstacles:
@@ -121,7 +132,7 @@ def _write(
     if evidence is None or obstacles:
         verdict = Verdict("unknown", _UNCHECKED, obstacles)
     else:
-        verdict = judge(evidence, len(correction._notes.warnings or ()), noun)
+        verdict = judge(evidence, correction._notes.warnings or (), noun)
     n_batches = correction.overlap["batch"].nunique()
     features = "dimensions" if correction._embedding else "genes"
     parts = [
@@ -129,9 +140,7 @@ def _write(
         note(f"{adata.n_obs:,} {noun}, {len(correction.genes):,} {features}, {n_batches:,} batches"),
         tag("div", tag("h2", verdict.headline), bullets(verdict.reasons), kind=f"verdict {verdict.kind}"),
     ]
-    with offscreen(), warnings.catch_warnings():
-        # A plot shows a box for a character that its font lacks, and the tables have the text.
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+    with drawing():
         parts += [*sections.design(adata, correction, noun), *sections.cautions(correction)]
         if evidence is not None:
             parts += sections.pictures(evidence, umap, noun)

@@ -5,15 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy.stats import norm
 
 from .. import pl
+from .._anndata.columns import read_batches, read_confounders
 from .._correction.correction import Correction
+from .._design.reading import inflation
+from .._design.strata import is_continuous
 from .._maps.base import STATUS_NAMES, Status
 from .._stats.sample import subsample
 from .._utils.messages import listing
 from ..metrics._cells import inferred_columns
 from ..metrics._gaps import HARM_SIZE
 from ..pl import _parameters, _pca, _scatter, _umap
+from .chance import N_SHUFFLES
 from .evidence import Assessment
 from .markup import Html, bullets, figure, note, table, tag
 from .verdict import FEWEST_CELLS, grew
@@ -50,6 +55,8 @@ def design(adata: AnnData, correction: Correction, noun: str) -> Iterator[Html]:
     if inferred := inferred_columns(adata, keys):
         text += f" The states in {listing(inferred)} were inferred from the values."
     yield tag("p", text)
+    if noun == "samples":
+        yield from _balance(adata, correction)
     if overlap["level"].nunique() <= _DRAWN_LEVELS:
         caption = (
             f"The {noun} that the fit learned from. Darker levels weigh more in a batch's correction. Grey {noun} had "
@@ -63,6 +70,23 @@ def design(adata: AnnData, correction: Correction, noun: str) -> Iterator[Html]:
     sizes = sizes.groupby("batch", sort=False)[["n_cells", "matched", "levels"]].sum()
     rows = [(batch, *(f"{n:,}" for n in row)) for batch, row in sizes.iterrows()]
     yield table(["Batch", noun.capitalize(), "With a counterpart", "Levels"], rows, range(1, 4))
+
+
+def _balance(adata: AnnData, correction: Correction) -> Iterator[Html]:
+    keys = [key for key in correction.confounder_keys if key in adata.obs.columns]
+    if not keys or correction.batch_key not in adata.obs.columns:
+        return
+    batch = read_batches(adata, correction.batch_key, correction._batches).codes
+    for key, column in read_confounders(adata, keys, correction.batch_key).items():
+        known = (batch >= 0) & column.notna().to_numpy()
+        factor = inflation(batch[known], column[known], is_continuous(column)) if known.any() else 1
+        if 1.05 <= factor < np.inf:  # Any less would be printed as 1.0.
+            yield tag(
+                "p",
+                f"The batches differ in {key!r}, which makes the variance of its estimated effect {factor:.1f} times "
+                "that of a balanced design. A test on the corrected values does not know this: at a level of 5% it "
+                f"would call about {2 * norm.sf(norm.isf(0.025) / factor**0.5):.0%} of the genes that do not differ.",
+            )
 
 
 def cautions(correction: Correction) -> Iterator[Html]:
@@ -115,10 +139,28 @@ def scores(evidence: Assessment, noun: str) -> Iterator[Html]:
     else:
         text += f"The scores are not cross-validated: {evidence.why_not}."
     yield note(text)
+    if evidence.separations:
+        yield from _chance(evidence, noun)
     if cells.keys:
         yield from _levels(evidence, noun)
     if cells.keys is not None and len(cells.batches) > 2:
         yield from _batches(evidence, noun)
+
+
+def _chance(evidence: Assessment, noun: str) -> Iterator[Html]:
+    yield tag("h3", "Beside shuffled labels")
+    rows = [
+        (one.key, _number(one.found), _number(one.shuffled), f"too few {noun}" if one.too_few else f"{one.p:.3f}")
+        for one in evidence.separations
+    ]
+    yield table(["Labels", "Separation", "Shuffled", "p"], rows, range(1, 4))
+    where = f"{noun} that the fit did not see" if evidence.held_out else "the uncorrected values"
+    yield note(
+        f"Separation is how well the labels follow the leading components of the variation within batches, from 0 to "
+        f"1, in {where}. The labels were shuffled {N_SHUFFLES} times within each batch. Labels that do no better than "
+        "that are mixed up, or have too weak an effect to show here: either way, they cannot confirm that the biology "
+        "was kept, and groups that stand apart in the plots may be the work of the fit."
+    )
 
 
 def _batches(evidence: Assessment, noun: str) -> Iterator[Html]:

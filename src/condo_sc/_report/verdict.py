@@ -1,10 +1,13 @@
 """From the scores to a plain judgement. docs/checking.md states these rules."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from .._design.reading import UNBALANCED
 from .._utils.messages import listing
+from .chance import SUGGESTED, Separation
 from .evidence import Assessment
 
 _GREW, _LEAST_GROWTH = 1.1, 0.03
@@ -23,10 +26,53 @@ class Verdict(NamedTuple):
     reasons: list[str]
 
 
-def judge(evidence: Assessment, n_warnings: int, noun: str) -> Verdict:
-    warned = [f"The fit gave {n_warnings} warning{'s' * (n_warnings > 1)}, listed below."] * bool(n_warnings)
+def judge(evidence: Assessment, heard: Sequence[str], noun: str) -> Verdict:
+    """`heard` are the warnings of the fit."""
+    others = [text for text in heard if UNBALANCED not in text]
+    warned = [f"The fit gave {len(heard)} warning{'s' * (len(heard) > 1)}, listed below."] * bool(others)
+    if len(others) < len(heard):
+        warned.insert(0, f"{UNBALANCED}, so a test on the corrected values would give false discoveries.")
     if evidence.cells.keys is None:
         return _without_labels(evidence, warned, noun)
+    kind, headline, reasons = _by_gaps(evidence, warned, noun)
+    reasons[1:1] = [_beside_shuffled(one, evidence, noun) for one in evidence.separations]
+    if not (doubt := _doubt(evidence, noun, said_too_few=kind == "unknown")):
+        return Verdict(kind, headline, reasons)
+    if kind in ("worse", "unknown"):
+        return Verdict(kind, f"{headline} {doubt}", reasons)
+    if not evidence.too_small and any(one.confirmed for one in evidence.separations):
+        return Verdict("mixed", f"{headline} {doubt}", reasons)
+    return Verdict("unknown", f"This correction is not confirmed. {doubt}", reasons)
+
+
+def _doubt(evidence: Assessment, noun: str, said_too_few: bool) -> str:
+    """Why a gap that closed does not show that the biology was kept, if it does not."""
+    pending = [one for one in evidence.separations if not one.confirmed]
+    if tested := [one for one in pending if not one.too_few]:
+        failed = [one.key for one in tested if one.p > SUGGESTED]
+        keys, how = listing(failed or [one.key for one in tested]), "no" if failed else "barely"
+        return f"The labels in {keys} tell the {noun} apart {how} better than chance."
+    if said_too_few:
+        return ""
+    if evidence.too_small:
+        return f"There are too few {noun} to hold any out."
+    if pending:
+        return f"There are too few {noun} to tell the labels in {listing(one.key for one in pending)} from chance."
+    return ""
+
+
+def _beside_shuffled(one: Separation, evidence: Assessment, noun: str) -> str:
+    where = f"{noun} that the fit did not see" if evidence.held_out else f"the uncorrected {noun}"
+    if one.too_few:
+        return f"Among {where}, {one.key!r} can be shuffled in too few ways for a test."
+    return (
+        f"Among {where}, {one.key!r} has a separation of {one.found:.2f}, and shuffled labels have "
+        f"{one.shuffled:.2f} (p = {one.p:.3f})."
+    )
+
+
+def _by_gaps(evidence: Assessment, warned: list[str], noun: str) -> Verdict:
+    assert evidence.cells.keys is not None
     # The values as written can only be flattered, so a fault that either set of scores shows is real.
     scores = (evidence.held_out or evidence.written).overall
     where = f", on {noun} that the fit did not see" if evidence.held_out else ""
@@ -67,7 +113,9 @@ def judge(evidence: Assessment, n_warnings: int, noun: str) -> Verdict:
 def _comforts(evidence: Assessment) -> list[str]:
     """What was checked and raised no caution."""
     comforts, scores = [], evidence.written.overall
-    if np.subtract(*scores.loc["purity"]) <= _PURITY_DIP:
+    # A fit draws the cells that it saw towards their labels, whatever those are.
+    real = all(one.confirmed for one in evidence.separations)
+    if real and np.subtract(*scores.loc["purity"]) <= _PURITY_DIP:
         comforts.append(_purity(evidence, "are not blurred"))
     if (harm := scores.loc["harm", "after"]) <= _NOTABLE_HARM:
         comforts.append(f"Few genes were pulled apart: {_harm(evidence)}" if harm else "No gene's gap clearly grew.")

@@ -17,7 +17,7 @@ from .._design.overlap import level_labels
 from .._fit.options import Options
 from .._stats.sample import ranks_within, subsample
 from .._utils.messages import listing, warn
-from ._pair import Pair
+from ._pair import Pair, require_batches
 
 LOW_COVERAGE = 0.5
 
@@ -83,6 +83,8 @@ def choose_cells(
 ) -> Cells:
     if cv is not None and (not isinstance(cv, Integral) or cv < 2):
         raise ValueError(f"cv must be a number of folds, 2 or more, not {cv!r}.")
+    if not pair.batches.key:
+        require_batches(pair.correction, "A score")
     labels, batches, targets = true_labels(pair), pair.parts, []
     table = pair.confounders[[]] if labels is None else labels
     present = _labelled(batches, table)

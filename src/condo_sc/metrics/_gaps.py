@@ -105,7 +105,7 @@ def changes(sides: Sequence[Sample], cells: Cells) -> Changes:
     table = pd.DataFrame(worst, columns=["gene", "level", "batch", "before", "after", "growth"])
     table = table.sort_values("growth", ascending=False, kind="stable").drop_duplicates("gene")
     harm, good = (1000 * np.mean([m.mean() for m in masks.values()]) if masks else np.nan for masks in (harmed, mended))
-    levels = pd.DataFrame(shares, columns=["level", "harm"]).groupby("level")["harm"].mean()
+    levels = pd.DataFrame(shares, columns=["level", "harm"]).astype({"level": int}).groupby("level")["harm"].mean()
     return Changes(float(harm), float(good), levels, table.head(_LISTED))
 
 

@@ -14,6 +14,7 @@ from .._design.labels import as_list
 from .._design.overlap import overlap_table
 from .._fit.options import Options
 from .._utils.messages import listing
+from ._pair import require_batches
 
 
 def overlap(
@@ -88,6 +89,7 @@ def tabulate(
                 "batch_key and confounder_keys."
             )
         correction = read_record(adata, key)
+        require_batches(correction, "The overlap")
         table = correction.overlap
         return table.assign(role=np.where(table["batch"] == correction.target, "target", "source")), None
 

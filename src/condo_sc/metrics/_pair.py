@@ -18,7 +18,7 @@ from .._design.labels import Labels, find_genes
 from .._matrix import wrap
 from .._matrix.sample import hold
 from .._store.records import find_record, records
-from .._utils.messages import listing, warn
+from .._utils.messages import either, listing, warn
 from ._sample import Sample
 
 _CHECKED_CELLS = 8
@@ -148,10 +148,14 @@ def find_pair(
     confounders = read_confounders(adata, confounder_keys, batch_key)
     counts = maps_counts(correction)
     second = None if late is None else replace(Side.beside(adata, adata, late), counts=counts)
+    if correction is not None and batch_key == correction.batch_key == "":
+        batches = known_batches(adata, correction)
+    else:
+        batches = read_batches(adata, batch_key, correction._batches if correction else ())
     pair = Pair(
         replace(first, counts=counts),
         second,
-        read_batches(adata, batch_key, correction._batches if correction else ()),
+        batches,
         confounders,
         correction,
         adata,
@@ -164,6 +168,20 @@ def find_pair(
             "also shows whatever else was done to either. Both must be normalised alike, and neither scaled since."
         )
     return pair
+
+
+def require_batches(correction: Correction | None, what: str) -> None:
+    """Refuse a correction that only took technical effects out of a single batch."""
+    if correction is not None and not correction.sources:
+        way = either(
+            "To see its effect, draw cs.pl.pca(adata), which colours by what was removed. For scores, cut that into a "
+            "column of a few blocks and call cs.metrics.evaluate(adata, 'block').",
+            "Leave it out.",
+        )
+        raise ValueError(
+            f"{what} needs batches, and this correction only removed {listing(correction.remove)} from a single one. "
+            f"{way}"
+        )
 
 
 def maps_counts(correction: Correction | None) -> bool:

@@ -103,6 +103,8 @@ def _integrate(pair: Pair, correction: Correction, training: np.ndarray) -> Corr
 
 def _recorded_options(pair: Pair, correction: Correction, given: dict[str, Any]) -> dict[str, Any]:
     """Arguments that repeat the recorded fit."""
+    if not correction.sources:
+        raise ValueError("cv repeats the recorded fit, which had no batches to hold cells out of. Pass cv=None.")
     if pair.batches.key != correction.batch_key:
         raise ValueError(
             f"cv repeats the recorded fit, whose batch_key is {correction.batch_key!r}. Leave batch_key out."

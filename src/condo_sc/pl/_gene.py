@@ -20,7 +20,7 @@ from .._models.conditional import observe
 from .._stats.sample import subsample
 from .._summary.summary import summarise
 from .._utils.messages import listing
-from ..metrics._pair import Side, find_pair
+from ..metrics._pair import Side, find_pair, require_batches
 from ._style import AS_TYPED, check_levels, colors_of, dot_size, label_ticks, legend, legend_inches, panels, text_inches
 
 _MAX_LEVELS = 200
@@ -67,6 +67,8 @@ def gene(
         Before and after.
     """
     pair = find_pair(adata, batch_key, confounder_keys, before, after, key)
+    if not pair.batches.key:
+        require_batches(pair.correction, "This plot")
     if pair.after and pair.after.slot.embedding != pair.before.slot.embedding:
         raise ValueError(
             f"{str(pair.before.slot)!r} and {str(pair.after.slot)!r} do not both hold genes. Name corrected genes with "

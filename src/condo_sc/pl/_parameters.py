@@ -18,7 +18,7 @@ from .._stats.sample import subsample
 from .._store.records import find_record
 from .._utils.messages import listing
 from ..metrics._gaps import movements
-from ..metrics._pair import NoBeforeError, Side, find_pair
+from ..metrics._pair import NoBeforeError, Side, find_pair, require_batches
 from ..metrics._sample import Sample
 from ._style import AS_TYPED, colors_of, dot_size, legend, legend_inches, panels
 
@@ -62,6 +62,7 @@ def parameters(
     if not isinstance(n_labels, Integral) or n_labels < 0:
         raise ValueError(f"n_labels must be a whole number of 0 or more, not {n_labels!r}.")
     correction = read_record(adata, key)
+    require_batches(correction, "This plot")
     sources = list(dict.fromkeys(correction.sources if source is None else map(as_label, as_list(source))))
     if not sources or not set(sources) <= set(correction.sources):
         raise ValueError(f"source={source!r} was not corrected. Choose from {listing(correction.sources, 30)}.")

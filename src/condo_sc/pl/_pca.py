@@ -43,7 +43,7 @@ def pca(
         As for :func:`condo_sc.metrics.evaluate`; the recorded correction supplies them all.
     color
         The ``obs`` columns to colour by, a row of panels for each; by default the batch and up to three confounders.
-        Missing values are grey.
+        Without batches, what was removed takes the batch's place. Missing values are grey.
     components
         Which two to draw, counted from 1. ``"batch"`` gives each side its first, and the one among its next 14 in
         which like cells differ most by batch. A title names that one if the two that are drawn hide the batch effect.

@@ -28,7 +28,8 @@ def drawn_cells(pair: Pair, max_cells: int | None, rng: int | np.random.Generato
 
 
 def colourings(pair: Pair, color: str | Sequence[str] | None, cells: np.ndarray) -> list[pd.Series]:
-    keys = [pair.batches.key, *pair.confounders][:_DEFAULT_ROWS] if color is None else as_list(color)
+    technical = pair.correction.remove if pair.correction and not pair.batches.key else [pair.batches.key]
+    keys = [*technical, *pair.confounders][:_DEFAULT_ROWS] if color is None else as_list(color)
     if not keys:
         raise ValueError("color is empty. Name a column of adata.obs, or leave it out.")
     return [pd.Series(column(pair.adata, "obs", name, "color").array[cells], name=name) for name in keys]

@@ -142,6 +142,8 @@ def differential_expression(
     result.attrs = dict(zip(("group", "reference"), sides or (), strict=False)) | {
         "by": by,
         "values": read_as,
+        "sample_key": sample_key,
+        "weighted": bool(as_counts),
         "design": hypothesis.formula,
         "tested": list(hypothesis.contrasts.index),
         "samples": _describe(table, cells.drop_duplicates(["sample", "pattern"]) if pooled else cells),

@@ -3,12 +3,13 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from typing import Any
 
-from .common import add_files, add_matrix
+from .common import add_files, add_matrix, add_report
 from .tables import add_tables
 
 
 def add_test(command: ArgumentParser) -> None:
     add_files(command, "table")
+    add_report(command)
     add = command.add_argument_group("design").add_argument
     add("--key", metavar="COLUMN", help="the column of the groups")
     add("--group", metavar="LABEL", help="the group in which a positive fold change is higher")
