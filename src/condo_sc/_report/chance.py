@@ -62,7 +62,7 @@ def separations(
 
 
 class _Space(NamedTuple):
-    index: np.ndarray
+    cells: np.ndarray
     block: np.ndarray
     axes: np.ndarray
     """(cells, components) orthonormal, and centred in each block."""
@@ -95,8 +95,8 @@ def _centred(table: np.ndarray, block: np.ndarray) -> np.ndarray:
 
 def _test(column: pd.Series, spaces: Iterable[_Space], rng: np.random.Generator) -> Separation:
     traces, most = np.zeros(1 + N_SHUFFLES), 0
-    for index, block, axes in spaces:
-        terms = basis_of(_centred(_terms(column.iloc[index], is_continuous(column)), block))
+    for cells, block, axes in spaces:
+        terms = basis_of(_centred(_terms(column.iloc[cells], is_continuous(column)), block))
         most += min(terms.shape[1], axes.shape[1])
         orders = np.tile(np.arange(len(block)), (1 + N_SHUFFLES, 1))
         for own in members(block).values():

@@ -210,9 +210,9 @@ def _methods(result: pd.DataFrame) -> Iterator[Html]:
     yield tag(
         "p",
         f"Differential expression was tested with condo_sc {__version__}, on values read as {about['values']}. "
-        f"{_pooling(about)}{counts}The linear model {about['design']} was fitted to each gene{where}. Residual variances were "
-        f"moderated across genes (Smyth 2004), for {'an F' if 'F' in result else 'a t'}-test of {_question(about)}. "
-        f"P-values were adjusted by the method of Benjamini and Hochberg (1995){where}.",
+        f"{_pooling(about)}{counts}The linear model {about['design']} was fitted to each gene{where}. Residual "
+        f"variances were moderated across genes (Smyth 2004), for {'an F' if 'F' in result else 'a t'}-test of "
+        f"{_question(about)}. P-values were adjusted by the method of Benjamini and Hochberg (1995){where}.",
     )
     yield from versions()
     yield tag("h3", "References")

@@ -20,6 +20,8 @@ from ..metrics._tally import Scores, Version, tally
 from .chance import Separation, separations
 
 MOST_REFITTED = 100_000
+# With fewer, holding one out leaves no variance to estimate.
+_FEWEST_TO_SPARE = 3
 _FAILED = "the fit could not be repeated without a fold"
 _ELSEWHERE = "these are not the cells that the correction was learned from, so a new fit would be another correction"
 
@@ -56,8 +58,9 @@ class Assessment:
 
     @property
     def too_small(self) -> bool:
-        """Whether the fit needs every one of its cells."""
-        return self.why_not.startswith(_FAILED)
+        """Whether no fit could be made without a fold, and some batch has hardly any cells of a level."""
+        fewest = np.unique(self.cells.groups, return_counts=True)[1].min()
+        return self.why_not.startswith(_FAILED) and bool(fewest < _FEWEST_TO_SPARE)
 
 
 def gather(pair: Pair, cv: int | None, max_cells: int | None, rng: int | np.random.Generator | None) -> Assessment:
