@@ -97,7 +97,7 @@ def _integrate(pair: Pair, correction: Correction, training: np.ndarray) -> Corr
     chosen = {"n_comps": correction.options["n_comps"], "genes": _fitted_genes(pair, correction)}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* cells have no batch")
-        pp.integrate(adata, correction.batch_key, labels, key_added="X_condo", **chosen)
+        pp.integrate(adata, correction.batch_key, labels, key_added="X_refitted", **chosen)
     return Correction.from_anndata(adata)
 
 
