@@ -13,7 +13,6 @@ import numpy as np
 from ..pl._style import offscreen
 
 _DPI = 150
-_WIDEST_FITTED = 600
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 56rem; margin: 2rem auto;
@@ -45,10 +44,9 @@ mark { background: #ffe1dc; font-weight: 600; print-color-adjust: exact }
   body { font-size: .95rem; margin-top: 1rem }
   .verdict { padding: .6rem .7rem }
   .verdict h2 { font-size: 1.1rem }
-  th, td { padding: .25rem .4rem }
+  table { font-size: .8rem }
+  th, td { padding: .25rem .35rem }
   td { white-space: nowrap }
-  .picture { overflow-x: auto }
-  .wide img { max-width: 40rem }
 }
 summary { cursor: pointer; color: #0a58ca; font-size: .9rem }
 """
@@ -105,9 +103,7 @@ def figure(axes: Any, description: str, caption: str) -> Html:
     picture.savefig(file, format="png", dpi=_DPI, metadata={"Software": None})
     source, width = b64encode(file.getvalue()).decode(), round(100 * picture.get_figwidth())
     image = Html(f'<img alt="{escape(description)}" width="{width}" src="data:image/png;base64,{source}">')
-    # A phone scrolls a wide picture, whose text would be too small to read if it were fitted to the screen.
-    frame = tag("div", image, kind="picture wide" if width > _WIDEST_FITTED else "picture")
-    return tag("figure", frame, tag("figcaption", caption))
+    return tag("figure", image, tag("figcaption", caption))
 
 
 def document(title: str, parts: Iterable[object]) -> str:

@@ -64,7 +64,8 @@ def _doubt(evidence: Assessment, noun: str, said_too_few: bool) -> str:
 def _beside_shuffled(one: Separation, evidence: Assessment, noun: str) -> str:
     where = f"{noun} that the fit did not see" if evidence.held_out else f"the uncorrected {noun}"
     if one.too_few:
-        return f"Among {where}, {one.key!r} can be shuffled in too few ways for a test."
+        advice = " Fewer folds, by cv, leave more." * bool(evidence.held_out and evidence.n_folds > 3)
+        return f"Among {where}, {one.key!r} can be shuffled in too few ways for a test.{advice}"
     return (
         f"Among {where}, {one.key!r} has a separation of {one.found:.2f}, and shuffled labels have "
         f"{one.shuffled:.2f} (p = {one.p:.3f})."
