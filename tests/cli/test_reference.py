@@ -90,5 +90,5 @@ def test_a_command_replaces_only_its_own_results(run, tmp_path):
     run("integrate in.h5ad a.h5ad --batch-key batch --n-comps 5")
     run("integrate a.h5ad b.h5ad --batch-key batch --n-comps 4")
     assert "result of integrate" in run("map b.h5ad c.h5ad --reference r.npz", 1).err
-    run("map b.h5ad c.h5ad --reference r.npz --key-added condo")
-    assert "X_condo" not in stored.load(tmp_path / "c.h5ad").uns
+    run("map b.h5ad c.h5ad --reference r.npz --key-added atlas")
+    assert {"X_condo", "X_atlas"} <= set(stored.load(tmp_path / "c.h5ad").obsm)

@@ -21,6 +21,8 @@ _FEWEST_GENES, _FEWEST_CELLS = 10, 3
 MAX_LABELS = 200
 """In one batch. More are identifiers rather than kinds of cell, and are not compared."""
 _ENOUGH_CELLS, _SHOWN = 20, 12
+# The batches share one gain. A gene whose spread departs from it by this factor would outweigh all the others.
+_OTHER_UNITS = 30
 
 
 def check_labels(design: Design, summaries: Sequence[Summary]) -> None:
@@ -89,6 +91,9 @@ def compare(first: Profiles | None, second: Profiles | None) -> Resemblance | No
     if first is None or second is None:
         return None
     varying = (first.variance > 0) & (second.variance > 0)
+    if varying.any():
+        ratios = np.log(first.variance[varying] / second.variance[varying])
+        varying[varying] = np.abs(ratios - np.median(ratios)) < 2 * np.log(_OTHER_UNITS)
     return Resemblance.between(first, second, varying) if varying.sum() >= _FEWEST_GENES else None
 
 
