@@ -2,9 +2,9 @@
 
     python benchmarks/integration.py FOLDER {studies,small,scib} [METHOD ...]
 
-studies  six studies, as they are and with their compositions skewed
+studies  eleven studies, with three seeds: as they are, with their compositions skewed, and one batch dealt into three
 small    pancreas studies of 40 to 200 cells a batch, with protocols of very different depth
-scib     up to 1,500 cells and 2,000 genes of each of the six, by the metrics of scib-metrics
+scib     up to 1,500 cells and 2,000 genes of each of the eleven, by the metrics of scib-metrics
 
 The peers need `pip install harmonypy scanorama`, and the last needs `scib-metrics`.
 """
@@ -12,6 +12,7 @@ The peers need `pip install harmonypy scanorama`, and the last needs `scib-metri
 import argparse
 import logging
 import warnings
+from itertools import product
 from pathlib import Path
 
 import anndata as ad
@@ -23,7 +24,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import condo_sc as cs
 
-WIDTH, NEIGHBOURS = 20, 10
+WIDTH, NEIGHBOURS, MOST_CELLS = 30, 10, 4000
 # The columns of batches, of types and, where the file holds only some genes, of library sizes.
 STUDIES = {
     "kang_full": ("batch", "cell_type", None),
@@ -32,7 +33,16 @@ STUDIES = {
     "cellbench_rnamix": ("batch", "mixture", None),
     "pbmc_3chemistries": ("batch", "cell_type", "nUMI"),
     "onek1k": ("batch", "cell_type", None),
+    "worm_embryo": ("batch", "cell_type", "size"),
+    "olfactory_hbc": ("batch", "cell_type", "size"),
+    "cellmix_plates": ("batch", "cell_type", "size"),
+    "cortex_interneurons": ("batch", "cell_type", None),
+    "baron_species": ("batch", "cell_type", "size"),
 }
+# No parameter of the model was chosen on these.
+HELD_OUT = ("cellbench_5cl", "pbmc_3chemistries", "worm_embryo", "cortex_interneurons")
+# A run is harmed if a score falls this far below that of the uncorrected cells.
+HARM = {"purity": 0.03, "transfer": 0.03, "private": 0.1}
 
 
 def study(counts, sizes, batch, truth):
@@ -63,6 +73,16 @@ def skew(adata, seed):
     return adata[rng.random(adata.n_obs) < chance].copy()
 
 
+def deal(adata, seed):
+    """Three batches with no batch effect, from the largest one. Each type has a home, and the first never leaves it."""
+    rng, own = np.random.default_rng(seed), adata[adata.obs["batch"] == adata.obs["batch"].mode()[0]].copy()
+    kind, names = pd.factorize(own.obs["truth"])
+    home = rng.permutation(len(names))[kind]
+    step = np.where((home > 0) & (rng.random(own.n_obs) < 0.3), rng.integers(1, 3, own.n_obs), 0)
+    own.obs["batch"] = ((home + step) % 3).astype(str)
+    return own
+
+
 def small_study(raw, seed):
     """Two inDrop donors and two Smart-seq2 donors, each with its own depth, capture of each gene and ambient RNA."""
     rng, parts = np.random.default_rng(seed), []
@@ -81,7 +101,7 @@ def small_study(raw, seed):
 
 
 def uncorrected(adata):
-    return PCA(WIDTH, random_state=0).fit_transform(adata.X.toarray())
+    return PCA(WIDTH, svd_solver="randomized", random_state=0).fit_transform(adata.X.toarray())
 
 
 def harmony(adata):
@@ -129,7 +149,7 @@ METHODS = {
 
 
 def neighbourhoods(adata, points):
-    """Mixing, purity and the purity of private types, as means over the types that have more than 20 cells."""
+    """Mixing, purity, transfer and the purity of private types, as means over types of more than 20 cells."""
 
     def same(values, cells):
         near = NearestNeighbors(n_neighbors=NEIGHBOURS, algorithm="brute").fit(points[cells]).kneighbors()[1]
@@ -137,10 +157,18 @@ def neighbourhoods(adata, points):
 
     batch, truth = (pd.factorize(adata.obs[key])[0] for key in ("batch", "truth"))
     pure, rows = same(truth, np.arange(len(truth))), []
+    agree = np.full(len(truth), np.nan)
+    for one in range(batch.max() + 1):
+        others = np.flatnonzero(batch != one)
+        asked = (batch == one) & (np.bincount(truth[others], minlength=truth.max() + 1)[truth] >= NEIGHBOURS)
+        if asked.any():
+            search = NearestNeighbors(n_neighbors=NEIGHBOURS, algorithm="brute").fit(points[others])
+            agree[asked] = (truth[others][search.kneighbors(points[asked])[1]] == truth[asked, None]).mean(axis=1)
     for cells in (np.flatnonzero(truth == kind) for kind in np.flatnonzero(np.bincount(truth) > 2 * NEIGHBOURS)):
         chance, purity = 1 - np.square(np.bincount(batch[cells]) / len(cells)).sum(), pure[cells].mean()
         mixing = min((1 - same(batch, cells).mean()) / chance, 1) if chance else np.nan
         rows.append({"mixing": mixing, "purity": purity, "private": np.nan if chance else purity})
+        rows[-1]["transfer"] = pd.Series(agree[cells]).mean()
     return pd.DataFrame(rows).mean().to_dict()
 
 
@@ -166,8 +194,12 @@ def cases(folder, kind):
         return
     for name in STUDIES:
         adata = read(folder, name)
-        designs = [("as it is", adata), *(("skewed", skew(adata, seed)) for seed in range(1 if kind == "scib" else 2))]
-        for design, one in designs:
+        makers = {"as it is": lambda adata, _: adata, "skewed": skew} | ({} if kind == "scib" else {"dealt": deal})
+        for (design, make), seed in product(makers.items(), range(1 if kind == "scib" else 3)):
+            one = make(adata, seed)
+            one = one[np.sort(np.random.default_rng(seed).permutation(one.n_obs)[:MOST_CELLS])].copy()
+            if design == "dealt" and one.n_obs < 250:
+                continue
             if kind == "scib":
                 one = one[one.obs["batch"].isin(one.obs["batch"].value_counts().index[:8])]
                 one = one[np.sort(np.random.default_rng(0).permutation(one.n_obs)[:1500])]
@@ -183,10 +215,14 @@ if __name__ == "__main__":
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     score = scib if args.kind == "scib" else neighbourhoods
-    rows = [
-        {"design": design, "study": name, "method": method, **score(adata, METHODS[method](adata))}
-        for design, name, adata in cases(args.folder, args.kind)
-        for method in args.methods or METHODS
-    ]
-    table = pd.DataFrame(rows).groupby(["design", "study", "method"], sort=False).mean().astype(float)
-    print(table.round(3).to_string(), table.groupby(["design", "method"]).mean().round(3).to_string(), sep="\n\n")
+    rows = []
+    for design, name, adata in cases(args.folder, args.kind):
+        before = score(adata, uncorrected(adata))
+        for method in args.methods or METHODS:
+            found = before if method == "uncorrected" else score(adata, METHODS[method](adata))
+            harmed = any(before[key] - found[key] > most for key, most in HARM.items() if key in found)
+            case = {"held out": name in HELD_OUT, "design": design, "study": name, "method": method}
+            rows.append(case | found | {"harmed": harmed})
+    table = pd.DataFrame(rows).groupby(list(case), sort=False).mean().astype(float)
+    print(table.round(3).to_string(), end="\n\n")
+    print(table.groupby(["held out", "design", "method"]).mean().round(3).to_string())

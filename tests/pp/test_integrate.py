@@ -60,7 +60,7 @@ def test_every_container_gives_the_same_result(integrated, kind, tmp_path):
 def test_cells_outside_the_sample_are_matched_and_mixed_too(monkeypatch):
     monkeypatch.setattr(components, "_SAMPLED_CELLS", 300)
     monkeypatch.setattr(match, "_SAMPLED_CELLS", 300)
-    monkeypatch.setattr(match, "_FEWEST_SAMPLED", 100)
+    monkeypatch.setattr(match, "_SAMPLED_OF_A_BATCH", 100)
     adata = make_cells([[300, 100, 200], [100, 300, 200]])
     cs.pp.integrate(adata, "batch", n_comps=10)
     pure, foreign = neighbour_shares(adata, adata.obsm["X_condo"])
@@ -78,13 +78,14 @@ def test_only_the_marked_genes_are_read():
     np.testing.assert_allclose(adata.obsm["X_condo"], few.obsm["X_condo"], atol=1e-4)
 
 
-def test_a_batch_that_shares_nothing_is_embedded_and_not_moved():
+def test_a_batch_that_shares_nothing_is_embedded_and_stays_apart():
     adata = make_cells([[60, 60, 0, 0], [50, 50, 0, 0], [0, 0, 40, 40]])
     with pytest.warns(UserWarning, match="Batch 'b2' seems to share no cell state"):
         cs.pp.integrate(adata, "batch", n_comps=8)
-    unmoved = cs.pp.apply(adata, cs.Correction.from_anndata(adata), source="b0", out=True)
     apart = (adata.obs["batch"] == "b2").to_numpy()
-    np.testing.assert_allclose(adata.obsm["X_condo"][apart], unmoved[apart], atol=1e-4)
+    pure, foreign = neighbour_shares(adata, adata.obsm["X_condo"])
+    assert (pure[apart] == 1).all()
+    assert (foreign[apart] == 0).all()
     assert neighbour_shares(adata, adata.obsm["X_condo"])[1][~apart].mean() > 0.4
 
 
@@ -106,7 +107,15 @@ def test_few_features_give_fewer_components():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"), [({"n_comps": 0}, "whole number"), ({"layer_added": "a/b"}, "cannot be named")]
+    ("arguments", "message"),
+    [
+        ({"n_comps": 0}, "whole number"),
+        ({"layer_added": "a/b"}, "cannot be named"),
+        ({"strength": -1}, "from 0 to"),
+        ({"strength": np.nan}, "from 0 to"),
+        ({"confounder_keys": "batch"}, "is both"),
+        ({"confounder_keys": "truth", "layer_added": "a"}, "out of the genes"),
+    ],
 )
 def test_mistakes_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):

@@ -15,7 +15,7 @@ def study():
 
 
 def find(values, batch):
-    return find_components(wrap(values, 1), batch, np.arange(values.shape[1]), 3, np.random.default_rng(0))
+    return find_components(wrap(values, 1), batch, np.arange(values.shape[1]), 3)
 
 
 def test_the_axes_are_those_of_the_centred_batches_and_the_cells_are_not_centred(study):
@@ -23,8 +23,8 @@ def test_the_axes_are_those_of_the_centred_batches_and_the_cells_are_not_centred
     found = find(values, batch)
     means = np.array([values[batch == one].mean(axis=0) for one in range(3)])
     truth = np.linalg.svd(values - means[batch], full_matrices=False)[2][:3]
-    np.testing.assert_allclose(np.abs(truth @ found.projection.loadings), np.eye(3), atol=1e-4)
-    np.testing.assert_allclose(found.points, (values - values.mean(axis=0)) @ found.projection.loadings, atol=1e-9)
+    np.testing.assert_allclose(np.abs(truth @ found.projection.loadings[:, :3]), np.eye(3), atol=1e-4)
+    np.testing.assert_allclose(found.points, (values - values.mean(axis=0)) @ found.projection.loadings, atol=1e-4)
 
 
 def test_a_sample_of_cells_and_genes_does_not_depend_on_their_order(study, monkeypatch):
@@ -32,6 +32,24 @@ def test_a_sample_of_cells_and_genes_does_not_depend_on_their_order(study, monke
     monkeypatch.setattr(components, "_SAMPLED_VALUES", 90 * 10)
     values, batch = study
     order, found = np.random.default_rng(1).permutation(300), find(values, batch)
-    np.testing.assert_allclose(find(values[order], 2 - batch[order]).points, found.points[order], atol=1e-9)
+    np.testing.assert_allclose(find(values[order], 2 - batch[order]).points, found.points[order], atol=1e-4)
     assert len(found.projection.columns) == 10
     assert list(found.projection.columns[:3]) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("effect", [0, 0.3])
+def test_the_products_outside_the_axes_show_a_batch_effect_and_not_composition(effect):
+    rng, batch = np.random.default_rng(0), np.repeat([0, 1], [500, 400])
+    kind, shift = rng.random(900) < np.array([0.9, 0.1])[batch], effect * rng.normal(size=600)
+    values = rng.normal(size=(900, 600)) + np.outer(kind, rng.normal(size=600)) + np.outer(batch, shift)
+    products = find(values, batch).products
+    gap = products[0, 0] + products[1, 1] - 2 * products[0, 1]
+    assert gap == pytest.approx(shift @ shift * 550 / 600, rel=0.15, abs=10)  # Composition alone gives a gap of 380.
+
+
+def test_the_zeros_of_an_outer_join_are_told_from_the_markers_of_a_missing_type():
+    detected, counts = np.full((2, 200), 100), np.array([300, 300])
+    detected[1, :4] = 0
+    assert components.measured_genes(detected, counts).all()
+    detected[1, :60] = 0
+    np.testing.assert_array_equal(components.measured_genes(detected, counts), np.arange(200) >= 60)

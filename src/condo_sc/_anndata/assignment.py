@@ -13,7 +13,7 @@ from .._design.within import as_text, cross
 from .._maps.base import NAMES
 from .._matrix.operation import Assignment
 from .._utils.messages import listing, option, warn
-from .columns import column, read_batches, read_labels, warn_of_unassigned
+from .columns import batch_columns, column, read_batches, read_labels, warn_of_unassigned
 
 
 def assign(adata: AnnData, correction: Correction, batches: Labels | None = None) -> Assignment:
@@ -75,7 +75,7 @@ def new_batches(adata: AnnData, correction: Correction, batch_key: str | None, s
         return known_batches(adata, correction)
     if source is not None:
         batches = Labels("", (as_label(source),), np.zeros(adata.n_obs, int))
-    elif batch_key is None and correction.batch_key not in adata.obs.columns:
+    elif batch_key is None and not set(batch_columns(adata, correction.batch_key)) <= set(adata.obs.columns):
         raise KeyError(
             f"adata.obs has no column {correction.batch_key!r} to tell the cells' batches. Name another with "
             f"{option('batch_key')}, or say that all are from one batch, as in "

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,8 @@ import pandas as pd
 from anndata import AnnData
 from pandas.api.types import infer_dtype, is_float_dtype
 
-from .._design.labels import UNLABELLED, Labels, as_label, as_list, tidy
+from .._design.labels import JOINED, UNLABELLED, Labels, as_label, as_list, tidy
+from .._design.within import cross
 from .._utils.messages import listing, option, warn
 
 _FLAGS = dict.fromkeys(("true", "t", "yes", "1"), True) | dict.fromkeys(("false", "f", "no", "0"), False)
@@ -56,7 +59,14 @@ def read_batches(adata: AnnData, batch_key: str, named: Iterable[object] = (), r
                 else f"Join them into one, as in adata.obs[{[first, *others]!r}].astype(str).agg('-'.join, axis=1)."
             )
         )
-    return read_labels(adata, batch_key, "batch_key", named)
+    keys = batch_columns(adata, batch_key)
+    return replace(reduce(cross, (read_labels(adata, key, "batch_key", named) for key in keys)), key=str(batch_key))
+
+
+def batch_columns(adata: AnnData, batch_key: str) -> list[str]:
+    """The column, or the several that an integration joined under this name."""
+    joined = isinstance(batch_key, str) and batch_key not in adata.obs.columns
+    return batch_key.split(JOINED) if joined else [batch_key]
 
 
 def read_types(adata: AnnData, label_key: str, named: Sequence[str] = ()) -> Labels:

@@ -56,7 +56,8 @@ class Delivery:
     def compute(self) -> Any:
         source = self.source
         result = source.matrix.transform(self.operation, self.cells) if self.result is None else self.result
-        if source.slot.embedding and isinstance(values := source.slot.read(source.adata), pd.DataFrame):
+        same_axes = source.slot.embedding and not self.correction._map.EMBEDS
+        if same_axes and isinstance(values := source.slot.read(source.adata), pd.DataFrame):
             return pd.DataFrame(result, values.index, values.columns)
         return result
 

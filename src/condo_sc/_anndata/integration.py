@@ -1,26 +1,32 @@
 """Matching and integrating an AnnData: the steps that the public functions and the command share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._checks.labels import check_labels
 from .._correction.correction import Correction
+from .._design.design import build_design
 from .._design.labels import Labels
+from .._design.overlap import overlap_table
 from .._fit.engine import estimate
 from .._fit.inspect import MAX_MIXED_FEATURES
 from .._fit.notes import Notes
 from .._fit.options import Options
 from .._fit.request import Fitted, Request
-from .._states.checks import check_batches, check_matches
+from .._matrix.memory import InMemory
+from .._states.checks import check_matches, linked_groups
 from .._states.components import Components, find_components
-from .._states.embed import AFFINE, embed, linked_groups
-from .._states.match import MATCHED_COMPONENTS, Matching, match_cells
+from .._states.embed import embed
+from .._states.match import Matching, match_cells
+from .._stats.sample import members, thin_groups
 from .._summary.profile import remember_rows
-from .._summary.summary import FEWEST_STORED
+from .._summary.summary import FEWEST_STORED, summarise
 from .._utils.messages import inform, noting_warnings, option, warn
 from .._values.values import AMOUNTS, Kind
 from .assignment import assign
@@ -29,20 +35,22 @@ from .columns import read_batches, read_types, warn_of_unassigned
 from .correcting import EMBEDDING, for_fitted_cells
 from .delivery import Delivery
 from .genes import marked_genes, own_columns, select_genes
+from .parts import Parts
 from .reader import Input, Probe
 from .slots import Slot
 from .writer import Result, inferred_labels
 
 STATE_KEY = "condo_state"
-MAX_LABELS = 1000
+MAX_LABELS, MAX_STRENGTH = 1000, 10
+_RECORDED = Options(transform_type="local", model="mixture", keep_zeros=False, nonnegative=False)
+_COMPONENTS, _TABULATED_CELLS = 30, 2**17
 
 
 @dataclass(frozen=True)
 class States:
     """What matching found, before anything is written."""
 
-    batches: Labels
-    """From the largest down."""
+    parts: Parts
     probe: Probe
     components: Components
     matching: Matching
@@ -50,6 +58,11 @@ class States:
     """(batches,) the same for those that states tie together."""
     column: pd.Series
     label_key: str | None
+
+    @property
+    def batches(self) -> Labels:
+        """From the largest down."""
+        return self.parts.batches
 
     def result(self, adata: AnnData, call: str) -> Result:
         contents = self.column.array, self.matching.confidence.astype(np.float32)
@@ -61,6 +74,7 @@ class States:
         return (
             f"Found {len(self.column.cat.categories):,} states in {len(self.batches.labels):,} batches; "
             f"{missing:,} of {len(self.column):,} cells have no counterpart."
+            + ("" if self.matching.model.converged else " The fit stopped before it had converged.")
         )
 
 
@@ -70,46 +84,49 @@ def state_slots(key: str) -> list[Slot]:
 
 def find_states(
     source: Input,
-    batch_key: str,
+    parts: Parts,
     label_key: str | None,
     key: str,
     genes: Any,
     options: Options,
-    n_comps: int = MATCHED_COMPONENTS,
+    n_comps: int = _COMPONENTS,
 ) -> States:
-    adata = source.adata
-    if batch_key in (key, f"{key}_confidence", label_key):
-        raise ValueError(f"{batch_key!r} holds the batches, and cannot hold labels or states too. Name another column.")
-    batches = read_batches(adata, batch_key)
-    check_batches(batches)
+    adata, rng = source.adata, np.random.default_rng(options.rng)
+    for column in (*parts.technical, *parts.conditions):
+        if column.key in (key, f"{key}_confidence", label_key):
+            held = "batches" if any(column is one for one in parts.technical) else "conditions"
+            raise ValueError(
+                f"{column.key!r} holds the {held}, and cannot hold labels or states too. Name another column."
+            )
     labels = _given_labels(adata, label_key)
     marked = marked_genes(source) if genes is None else None
     columns = np.flatnonzero(select_genes(source, genes) if marked is None else marked)
-    probe = source.probe(batches)
+    probe = source.probe(parts.batches)
     source.require(probe.values, set(Kind) - set(AMOUNTS), "Depth and a few large genes would decide the states")
-    components = find_components(
-        source.matrix, batches.codes, columns, max(n_comps, MATCHED_COMPONENTS), np.random.default_rng(options.rng)
-    )
+    components = find_components(source.matrix, parts.codes, columns, n_comps)
     if not components.points.shape[1]:
         raise ValueError(f"The cells of each batch are all alike in {str(source.slot)!r}, so there are no states.")
-    batches = batches.among(batches.labels[one] for one in components.ranking)
-    warn_of_unassigned(batches)
-    matching = match_cells(components.points, components.members, labels.codes, options.n_jobs)
-    groups = linked_groups(components.members, matching.state)
-    check_matches(batches, components.members, labels.codes, matching.state, groups)
+    parts = parts.ranked(components.ranking)
+    warn_of_unassigned(batches := parts.batches)
+    levels = [parts.of(column) for column in (*parts.technical, *parts.conditions)]
+    matching = match_cells(components, parts.of(batches), levels, labels.codes, rng, options.n_jobs)
+    groups = linked_groups(batches.codes, matching.state)
+    check_matches(batches, labels.codes, matching.state, groups)
     values = pd.Series(_name_states(matching.state, labels.labels), adata.obs_names, name=key)
-    states = States(batches, probe, components, matching, groups, values, label_key)
+    states = States(parts, probe, components, matching, groups, values, label_key)
     inform(str(states))
     return states
 
 
 def plan_integration(
     source: Input,
-    batch_key: str,
+    batch_key: str | Sequence[str],
     label_key: str | None,
     options: Options,
     *,
     n_comps: int,
+    confounder_keys: str | Sequence[str] | None = None,
+    strength: float = 1.0,
     key_added: str | None = None,
     layer_added: str | None = None,
     genes: Any = None,
@@ -118,38 +135,71 @@ def plan_integration(
     """The states, the embedding, and the corrected genes if they were asked for."""
     if isinstance(n_comps, bool) or not isinstance(n_comps, Integral) or not 2 <= n_comps <= MAX_MIXED_FEATURES:
         raise ValueError(f"{option('n_comps', n_comps)} must be a whole number from 2 to {MAX_MIXED_FEATURES}.")
+    if isinstance(strength, bool) or not isinstance(strength, Real) or not 0 <= float(strength) <= MAX_STRENGTH:
+        raise ValueError(f"{option('strength', strength)} must be a number from 0 to {MAX_STRENGTH}.")
     key, output, gene_output = _claim(source, key_added, layer_added, copy)
     with noting_warnings() as heard:
-        states = find_states(source, batch_key, label_key, key, genes, options, n_comps)
-        embedding = embed(states.components, states.matching, states.column, states.batches, n_comps, options.n_jobs)
-        if (width := embedding.points.shape[1]) < n_comps:
+        parts = Parts.read(source.adata, batch_key, confounder_keys)
+        if parts.conditions and gene_output is not None:
+            raise ValueError(
+                f"{option('layer_added')} would take the conditions out of the genes. Leave it out, and then correct "
+                f"them given {key!r}, with the condition in {option('within')} or {option('confounder_keys')}."
+            )
+        states = find_states(source, parts, label_key, key, genes, options, n_comps)
+        parts, batches = states.parts, states.batches
+        design = parts.design if parts.conditions else None
+        embedding = embed(
+            states.components, states.matching, parts.of(batches), design, n_comps, float(strength), options.n_jobs
+        )
+        if (width := embedding.points.shape[1]) < n_comps and not source.slot.embedding:
             warn(f"The embedding has {width} components, not {n_comps}: the cells vary in no more directions.")
-    notes = Notes(profile=remember_rows(states.probe.rows, source.genes))
-    if (n_cells := int((states.batches.codes >= 0).sum())) < FEWEST_STORED * width:
-        advice = f"Integrate with {option('n_comps', max(n_cells // FEWEST_STORED, 2))} or fewer."
-        notes = replace(notes, exposes=f"Its {width} axes span most of the {n_cells} that they come from. {advice}")
-    target, *sources = states.batches.labels
-    used = replace(AFFINE, rng=options.rng)
-    fitted = Fitted(
-        embedding.map,
-        batch_key,
-        (key,),
-        tuple(sources),
-        target,
-        (),
-        embedding.overlap,
-        used,
-        states.probe.values,
-        notes,
-    )
+        overlap = _compare_states(states, options.n_jobs)
+    profile = [] if source.slot.embedding else remember_rows(states.probe.rows, source.genes)
+    kept = [column.key for column in parts.conditions]
+    notes = Notes(profile=profile, exposes=_exposure(states, width), kept=kept)
+    target, *sources = batches.labels
+    used, values = replace(_RECORDED, rng=options.rng), states.probe.values
+    fitted = Fitted(embedding.map, batches.key, (key,), tuple(sources), target, (), overlap, used, values, notes)
+    asked = {"n_comps": int(n_comps), "label_key": label_key or "", "strength": float(strength)}
     correction = Correction._from_fit(
-        fitted, source.genes, False, heard, n_comps=int(n_comps), label_key=label_key or ""
+        fitted, source.genes, source.slot.embedding, heard, **asked, converged=states.matching.model.converged
     )
     points = embedding.points.astype(source.matrix.form.dtype, copy=False)
-    deliveries = [Delivery(source, output, correction, assign(source.adata, correction), batch_key, result=points)]
+    deliveries = [Delivery(source, output, correction, assign(source.adata, correction), batches.key, result=points)]
     if gene_output is not None:
         deliveries.append(for_fitted_cells(source, gene_output, _correct_genes(source, states, options)))
     return states, replace(states.result(source.adata, "integrate"), deliveries=deliveries)
+
+
+def _compare_states(states: States, n_jobs: int | None) -> pd.DataFrame:
+    """Each batch's cells in each state. Labels that several batches were given are checked against each other."""
+    batches, matching, tables = states.batches, states.matching, []
+    matched = members(np.where(matching.state >= 0, batches.codes, -1))
+    labelled = len(np.unique(batches.codes[matching.sample[matching.cells.label >= 0]])) > 1
+    for group in np.flatnonzero(np.bincount(states.groups) > 1):
+        own = np.flatnonzero(states.groups == group)
+        cells = np.concatenate(thin_groups([matched[one] for one in own.tolist()], _TABULATED_CELLS))
+        inside = batches.among(batches.labels[one] for one in own)
+        inside, points = replace(inside, codes=inside.codes[cells]), states.components.points
+        confounders, width = states.column.iloc[cells].to_frame(), len(matching.metric)
+        design = build_design(inside, confounders, None, inside.labels[0], _RECORDED.layout, n_features=width)
+        if labelled:
+            values = InMemory(points[cells, :width] @ matching.metric, n_jobs)
+            check_labels(design, summarise(values, design, np.arange(width)))
+        tables.append(overlap_table(design))
+    empty = pd.DataFrame(columns=["batch", "level", "n_cells", "weight"])
+    return pd.concat(tables, ignore_index=True) if tables else empty
+
+
+def _exposure(states: States, width: int) -> str:
+    """How cells could be read back from the map, if they could."""
+    sizes = states.matching.cells.sizes
+    if sizes.min() < FEWEST_STORED:
+        return f"A batch, or its part in a condition, has fewer than {FEWEST_STORED} cells. Join it to another."
+    if sizes.sum() < FEWEST_STORED * width:
+        advice = f"Integrate with {option('n_comps', max(int(sizes.sum()) // FEWEST_STORED, 2))} or fewer."
+        return f"Its {width} axes span most of the {sizes.sum()} that they come from. {advice}"
+    return ""
 
 
 def _claim(
@@ -158,11 +208,15 @@ def _claim(
     """The column of the states, and where the embedding and the genes go."""
     adata, slot = source.adata, EMBEDDING if key_added is None else Slot("obsm", key_added)
     check_key(slot.key)
+    if slot == source.slot:
+        raise ValueError(f"The result would replace {str(slot)!r}, which is read. Name it with {option('key_added')}.")
     key = f"{str(slot.key).removeprefix('X_')}_state"
     claim(adata, [slot], "integrate", named=key_added is not None, copy=copy)
     claim(adata, state_slots(key), "integrate", named=False, copy=copy)
     if layer_added is None:
         return key, name_record(adata, source.slot, slot), None
+    if source.slot.embedding:
+        raise ValueError(f"{option('layer_added')} corrects genes, but an embedding is being read. Leave it out.")
     check_key(layer_added, "layer_added")
     if (layer := Slot("layers", layer_added)) == source.slot or layer_added == slot.key:
         raise ValueError(f"{option('layer_added', layer_added)} is a name in use here. Choose another.")

@@ -10,6 +10,7 @@ from .._anndata.correcting import for_fitted_cells, for_new_cells, learn, plan_o
 from .._anndata.delivery import Delivery
 from .._anndata.writer import Result
 from .._correction.correction import Correction
+from .._design.labels import JOINED
 from .._fit.options import Options
 from .._utils.messages import listing
 from .data import Data, open_data
@@ -34,6 +35,7 @@ def run_fit(args: Namespace) -> None:
 def run_apply(args: Namespace) -> None:
     correction = Correction.load(args.correction)
     notes, labels = correction._notes, [args.batch_key or correction.batch_key] if args.source is None else []
+    labels = [name for key in labels for name in key.split(JOINED)] if correction._map.EMBEDS else labels
     labels += [name for name, numeric in notes.remove.items() if not numeric]
     labels += [notes.within.key] if notes.within and notes.within.crossed else []
     with open_data(args, labels, correction.remove, correction) as data:

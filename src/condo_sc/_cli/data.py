@@ -54,5 +54,5 @@ def open_data(
         adata = tables.read(args, slot, groups, [*groups, *others], learned) if root is None else outline(root, slot)
         for name in categorical:
             adata.obs[name] = column(adata, "obs", name, "categorical").astype("category")
-        needs_genes = args.command not in ("correct", "fit", "apply")
+        needs_genes = args.command not in ("correct", "fit", "apply", "integrate")
         yield Data(Input.read(adata, slot, args.n_jobs, needs_genes=needs_genes), args, root)

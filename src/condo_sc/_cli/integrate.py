@@ -11,8 +11,9 @@ from .tables import say
 
 def run_integrate(args: Namespace) -> None:
     options = Options(n_jobs=args.n_jobs, rng=args.rng)
-    with open_data(args, [args.batch_key, args.label_key]) as data:
-        chosen = {name: getattr(args, name) for name in ("n_comps", "key_added", "layer_added")}
+    with open_data(args, [*args.batch_key, args.label_key, *args.confounder_keys]) as data:
+        names = "confounder_keys", "strength", "n_comps", "key_added", "layer_added"
+        chosen = {name: getattr(args, name) for name in names}
         states, result = plan_integration(
             data.source, args.batch_key, args.label_key, options, genes=data.genes, **chosen
         )

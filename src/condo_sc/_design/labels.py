@@ -15,6 +15,8 @@ MISSING = ("", "nan", "<na>", "na", "n/a", "unknown")
 """What pandas, R and CELLxGENE write for a missing value, in lower case."""
 UNLABELLED = (*MISSING, "none", "unassigned", "unlabelled", "unlabeled")
 """The same in a column of cell types. Elsewhere "none" can be a treatment."""
+JOINED = " + "
+"""Stands between the names of several batch columns, whose combinations are the batches."""
 # In a genotype such as Aa or AaBB, case is meaning.
 _ALLELES = re.compile(r"(([a-z])\2)+")
 

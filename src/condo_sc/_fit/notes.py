@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._design.labels import JOINED
+
 
 @dataclass(frozen=True)
 class Within:
@@ -26,11 +28,13 @@ class Notes:
     """The means of some well detected genes, against which new cells are checked."""
     reference: bool = False
     """Whether the target was a saved reference."""
+    kept: list[str] = field(default_factory=list)
+    """The conditions whose effects an integration kept."""
     exposes: str = ""
     """If samples could be read back from the map: why, and the way out."""
 
     def effects(self, batch_key: str) -> list[list[str]]:
         """What the map takes out of cells whose batches are in that column, each as the columns that define it."""
-        batch = [batch_key] if batch_key else []
+        batch = batch_key.split(JOINED) if batch_key else []
         crossed = [self.within.key] if self.within and self.within.crossed else []
         return [columns for columns in (batch + crossed, *([name] for name in self.remove)) if columns]

@@ -10,6 +10,7 @@ KINDS = {
     "local": "local:Local",
     "counts": "counts:Counts",
     "projection": "projection:Projection",
+    "placement": "placement:Placement",
     "nuisance": "nuisance:Nuisance",
     "chain": "chain:Chain",
 }

@@ -18,6 +18,7 @@ _MAPS = {
     "location-scale": "A scale and a shift were estimated for each feature",
     "shift": "A shift was estimated for each feature",
     "local": "A map of each gene was estimated for each cell state, and blended for each cell by its expression",
+    "states": "A move was estimated for each state in each batch, under a Gaussian process prior",
     "counts": "A map from counts to counts was estimated for each gene",
     "affine": "An affine map of the features was estimated",
 }
@@ -66,18 +67,24 @@ def _sentences(adata: AnnData, correction: Correction, evidence: Assessment | No
     targets = list(dict.fromkeys(correction._references.values()))
     yield f"Batch effects were corrected with condo_sc {__version__}, which implements ConDo (McCarter 2024)."
     if correction._map.EMBEDS:
-        n_genes = len(correction._map.fitted_genes)
-        yield f"The {noun} were projected from {n_genes:,} genes onto components of the variation within batches."
+        features = f"{len(correction._map.fitted_genes):,} {'dimensions' if correction._embedding else 'genes'}"
+        yield f"The {noun} were projected from {features} onto principal components."
     for key, given in inferred_columns(adata, keys).items():
         start = f"starting from the labels in {given!r}" if given else "without labels"
         yield f"States that the batches share ({key!r}) were inferred {start}."
     n_sources = len(correction.sources)
     moved = f"Batch {listing(correction.sources)} was" if n_sources == 1 else f"{n_sources:,} batches were"
     onto = f"their own reference inside each level of {correction.within!r}" if correction.within else "the reference"
-    yield f"{moved} mapped onto {onto} ({listing(targets)} of {correction.batch_key!r})."
+    integrated = "strength" in options
+    if integrated:
+        yield f"The {n_sources + 1:,} batches of {correction.batch_key!r} were moved onto their common states."
+    else:
+        yield f"{moved} mapped onto {onto} ({listing(targets)} of {correction.batch_key!r})."
+    if kept := correction._notes.kept:
+        yield f"The effects of {listing(kept)} were kept, as far as they exceeded the differences between batches."
     given = f"conditional on {listing(keys)}" if keys else "without regard to any confounder"
     learned = f"from {correction.overlap['n_cells'].sum():,} {noun}"
-    kind = _MAPS.get(options["transform_type"], "A map was estimated")
+    kind = _MAPS.get("states" if integrated else options["transform_type"], "A map was estimated")
     yield f"{kind}, {learned}, by matching the batches' distributions {given}."
     if options.get("fit_on"):
         yield f"Only chosen {noun} were learned from, and all were corrected."

@@ -8,7 +8,7 @@ from anndata import AnnData
 from scipy.stats import norm
 
 from .. import pl
-from .._anndata.columns import read_batches, read_confounders
+from .._anndata.columns import batch_columns, read_batches, read_confounders
 from .._correction.correction import Correction
 from .._design.reading import inflation
 from .._design.strata import is_continuous
@@ -44,6 +44,7 @@ def design(adata: AnnData, correction: Correction, noun: str) -> Iterator[Html]:
     yield tag("h2", "The design")
     keys, overlap = correction.confounder_keys, correction.overlap
     targets = listing(dict.fromkeys(correction._references.values()))
+    targets = "their common states" if "strength" in correction.options else targets
     text = f"The batches in {correction.batch_key!r} were mapped onto {targets}"
     text += f", inside each level of {correction.within!r}. " if correction.within else ". "
     text += (
@@ -102,7 +103,7 @@ def pictures(evidence: Assessment, umap: bool, noun: str) -> Iterator[Html]:
     pair, cells = evidence.pair, evidence.cells
     own = subsample(cells.batch, _DRAWN_CELLS, np.random.default_rng(0))
     index, samples = cells.index[own], [sample[own] for sample in evidence.samples]
-    keys = list(dict.fromkeys([pair.batches.key, *(cells.keys or pair.confounders)]))[:4]
+    keys = list(dict.fromkeys([*batch_columns(pair.adata, pair.batches.key), *(cells.keys or pair.confounders)]))[:4]
     columns = _scatter.colourings(pair, keys, index)
     advice = f"{len(index):,} {noun}. The batches should blend, while the colours of the other rows stay apart."
     spaces = [_pca.find_axes(pair, sample, index) for sample in samples]

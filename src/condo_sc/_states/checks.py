@@ -1,8 +1,13 @@
 """Whether the batches can be matched, and whether they were."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from .._design.labels import Labels
+from .._stats.sample import members
 from .._utils.messages import listing, option, warn
 
 MAX_BATCHES = 2000
@@ -21,18 +26,39 @@ def check_batches(batches: Labels) -> None:
         )
 
 
-def check_matches(
-    batches: Labels, members: list[np.ndarray], label: np.ndarray, state: np.ndarray, groups: np.ndarray
-) -> None:
+def check_conditions(batches: Labels, part: np.ndarray, keys: Sequence[str], design: Callable[[], np.ndarray]) -> None:
+    """`part` is each cell's combination of batch and conditions, and `design` gives their contrasts."""
+    n_parts, named = part.max() + 1, f"{listing(keys)} in {option('confounder_keys')}"
+    if n_parts > min(MAX_BATCHES, np.sum(part >= 0) / 3):
+        raise ValueError(
+            f"{named} cuts the batches into {n_parts:,} parts. Each value is taken as a level, so group a continuous "
+            "column into a few stages."
+        )
+    if design().shape[1] >= n_parts - 1:
+        raise ValueError(
+            f"Every batch of {batches.key!r} differs from the others in {named}, so batch and biology cannot be told "
+            f"apart. It takes two batches of one condition: name the samples in {option('batch_key')}, or group the "
+            "levels."
+        )
+
+
+def linked_groups(batch: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """(batches,) a code that two batches share if states tie them together, directly or through others."""
+    cells = (batch >= 0) & (state >= 0)
+    has = csr_array((np.ones(cells.sum()), (batch[cells], state[cells])), (batch.max() + 1, state.max() + 1))
+    return connected_components(has @ has.T, directed=False)[1]
+
+
+def check_matches(batches: Labels, label: np.ndarray, state: np.ndarray, groups: np.ndarray) -> None:
     """`groups` are the same for batches that states tie together."""
-    names, counts = np.array(batches.labels), np.bincount(groups)
-    if len(small := names[[len(own) < _FEW_CELLS and label[own].max() < 0 for own in members]]):
+    names, counts, cells = np.array(batches.labels), np.bincount(groups), list(members(batches.codes).values())
+    if len(small := names[[len(own) < _FEW_CELLS and label[own].max() < 0 for own in cells]]):
         warn(
             f"Batch {listing(small)} has fewer than {_FEW_CELLS} cells, so its states are little more than a guess. "
             f"Give its labels in {option('label_key')}, or leave it out."
         )
     # The largest batch may well be an atlas, of which the others hold a small part.
-    if len(thin := names[1:][[0 < np.mean(state[own] >= 0) < _THIN_SHARE for own in members[1:]]]):
+    if len(thin := names[1:][[0 < np.mean(state[own] >= 0) < _THIN_SHARE for own in cells[1:]]]):
         warn(
             f"Under {_THIN_SHARE:.0%} of the cells of batch {listing(thin)} have a counterpart in another batch, so "
             f"its correction rests on those few. If more are shared, give some labels in {option('label_key')}."

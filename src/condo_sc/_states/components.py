@@ -1,4 +1,4 @@
-"""Components of the variation within batches, learned from a sample that the order of the cells does not affect."""
+"""The axes on which states are found, learned from a sample that the order of the cells does not affect."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,59 +12,117 @@ from .._matrix.operation import Assignment, Form, Operation
 from .._stats.genes import top_genes
 from .._stats.pca import leading_axes
 from .._stats.sample import thin_groups
+from .._summary.summary import FEWEST_STORED
 from .._utils.messages import inform
 
 _SAMPLED_CELLS = 2**14
 _SAMPLED_VALUES = 2**26
+# Axes within batches hold the biology. Those between them win back types that come in batches of their own.
+_AXES_WITHIN, _AXES_BETWEEN = 50, 20
+# A gene is plainly missing from a batch if the others detect it in this share of cells, and so many were due there.
+_COMMON, _CELLS_DUE = 0.1, 20
+# A type's markers are a smaller share of the common genes than this, so a batch that misses more never measured them.
+_PADDED = 0.05
 
 
 class Components(NamedTuple):
     projection: Projection
+    """The axes of the variation within batches, and then those of what remains between them."""
     points: np.ndarray
-    """(cells, components) as float64. The batches are not centred, which would move each by its composition."""
+    """(cells, axes) in single precision. The batches are not centred, which would move each by its composition."""
     members: list[np.ndarray]
     """The cells of each batch in `ranking`, in an order that their values alone decide."""
     ranking: np.ndarray
     """The batches from the largest down, with ties settled by their values."""
+    n_inside: int
+    """How many leading axes are taken to hold all that a change of composition can do."""
+    products: np.ndarray
+    """(batches, batches) inner products of their centred means outside those axes, less what sampling adds."""
 
 
 @dataclass(frozen=True)
-class _Exact(Operation):
-    """A projection that is not rounded to the matrix's precision."""
+class _Rounded(Operation):
+    """A projection whose precision does not depend on the matrix's."""
 
     projection: Projection
+    dtype: type
 
     def result(self, given: Form) -> Form:
-        return self.projection.result(given)._replace(dtype=np.dtype(np.float64))
+        return self.projection.result(given)._replace(dtype=np.dtype(self.dtype))
 
     def apply(self, block: InMemory, cells: Assignment) -> np.ndarray:
-        return self.projection.project(block)
+        return self.projection.project(block).astype(self.dtype, copy=False)
 
 
-def find_components(
-    matrix: Matrix, batch: np.ndarray, columns: np.ndarray, n_comps: int, rng: np.random.Generator
-) -> Components:
-    """At most `n_comps` components of some ascending `columns`. A cell of batch -1 is projected and teaches nothing."""
+def find_components(matrix: Matrix, batch: np.ndarray, columns: np.ndarray, n_comps: int) -> Components:
+    """Axes of some ascending `columns`, enough for `n_comps`. A cell of batch -1 is projected and teaches nothing."""
     nobody = Assignment(np.full(len(batch), -1))
-    # Cells are sorted along a random direction, and then taken at even steps.
-    direction = Projection.onto(columns, np.zeros(len(columns)), rng.standard_normal((len(columns), 1)))
-    key, sizes = matrix.collect(_Exact(direction), nobody)[:, 0], np.bincount(batch + 1)
+    # Any generic direction serves to order the cells and to start the search for axes, so it is always the same one.
+    generic = np.random.default_rng(0)
+    direction = Projection.onto(columns, np.zeros(len(columns)), generic.standard_normal((len(columns), 1)))
+    key, sizes = matrix.collect(_Rounded(direction, np.float64), nobody)[:, 0], np.bincount(batch + 1)
     members = np.split(np.lexsort((key, batch)), np.cumsum(sizes)[:-1])[1:]
     ranking = np.lexsort(([key[cells[0]] for cells in members], -sizes[1:]))
     members = [members[one] for one in ranking]
     sample = thin_groups(members, _SAMPLED_CELLS)
-    cells = np.concatenate(sample)
-    if len(cells) * len(columns) > _SAMPLED_VALUES:
+    counts = np.array([len(cells) for cells in sample])
+    if counts.sum() * len(columns) > _SAMPLED_VALUES:
         squares = matrix.moments(batch, len(members), columns).with_zeros(sizes[1:]).squares
-        columns = columns[top_genes(squares.sum(axis=0), _SAMPLED_VALUES // len(cells))]
+        columns = columns[top_genes(squares.sum(axis=0), _SAMPLED_VALUES // counts.sum())]
         inform(f"Using the {len(columns):,} genes that vary most within batches.")
-    values = matrix.rows(cells, None if len(columns) == matrix.shape[1] else columns)
-    centre, residuals, start = np.zeros(len(columns)), np.empty(values.shape, np.float32), 0
-    for part in sample:
-        own = slice(start, start := start + len(part))
-        mean = values[own].mean(axis=0)
-        np.subtract(values[own], mean, out=residuals[own], casting="same_kind")
-        centre += mean * len(part) / len(cells)
-    del values
-    projection = Projection.onto(columns, centre, leading_axes(residuals, n_comps, rng))
-    return Components(projection, matrix.collect(_Exact(projection), nobody), members, ranking)
+    residuals, means, detected = _read(matrix, sample, columns)
+    if not (measured := measured_genes(detected, counts)).all():
+        inform(f"Leaving out {np.sum(~measured):,} genes that some batch seems not to have measured.")
+        columns, means, residuals = columns[measured], means[:, measured], residuals[:, measured]
+
+    # More axes than a third of the cells would span single cells, which a saved map must not.
+    spare = max(counts.sum() // FEWEST_STORED - n_comps, 0)
+    n_between = min(_AXES_BETWEEN, len(members) - 1, spare)
+    within = leading_axes(residuals, max(n_comps, min(_AXES_WITHIN, n_comps + spare - n_between)), generic)
+    centre = counts @ means / counts.sum()
+    between = _axes_between((means - centre) * np.sqrt(counts)[:, None], within, n_between)
+    projection = Projection.onto(columns, centre, np.c_[within, between] if within.size else within)
+    # Of few features, such as an embedding's, a third are left outside.
+    inside = within[:, : max(min(_AXES_WITHIN, 2 * len(columns) // 3), 1)]
+    products = _products_outside(means, counts, residuals, inside)
+    del residuals
+    points = matrix.collect(_Rounded(projection, np.float32), nobody)
+    return Components(projection, points, members, ranking, inside.shape[1], products)
+
+
+def measured_genes(detected: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """(genes,) false for the zeros of an outer join. `detected` is (batches, genes), of `counts` cells each."""
+    absent = detected == 0
+    rate = detected.sum(axis=0) / np.maximum(counts @ ~absent, 1)
+    due = (rate > _COMMON) & (counts[:, None] * rate > _CELLS_DUE)
+    padded = (absent & due).sum(axis=1) > _PADDED * due.sum(axis=1)
+    measured = ~absent[padded].any(axis=0)
+    return measured if (measured & (rate > 0)).sum() >= _AXES_WITHIN else np.ones(len(rate), bool)
+
+
+def _read(matrix: Matrix, sample: list[np.ndarray], columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The cells less their batch's mean, those (batches, genes) means, and how many of the values are not zero."""
+    values = matrix.rows(np.concatenate(sample), None if len(columns) == matrix.shape[1] else columns)
+    residuals, cuts = np.empty(values.shape, np.float32), np.cumsum([len(cells) for cells in sample])[:-1]
+    parts = np.split(values, cuts)
+    means = np.array([part.mean(axis=0) for part in parts])
+    for part, mean, out in zip(parts, means, np.split(residuals, cuts), strict=True):
+        np.subtract(part, mean, out=out, casting="same_kind")
+    return residuals, means, np.array([np.count_nonzero(part, axis=0) for part in parts])
+
+
+def _axes_between(gaps: np.ndarray, within: np.ndarray, n_axes: int) -> np.ndarray:
+    """(genes, axes) the leading axes of what the axes `within` batches leave of the `gaps` between their means."""
+    rest = gaps - gaps @ within @ within.T
+    squares, weights = (part[..., ::-1][..., :n_axes] for part in np.linalg.eigh(rest @ rest.T))
+    real = squares > 1e-10 * np.square(gaps).sum()
+    return rest.T @ weights[:, real] / np.sqrt(squares[real])
+
+
+def _products_outside(means: np.ndarray, counts: np.ndarray, residuals: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    gaps = means - means.mean(axis=0)
+    gaps -= gaps @ axes @ axes.T
+    inside = residuals @ axes.astype(np.float32)
+    squares = [np.einsum("ij,ij->i", part, part).sum(dtype=float) for part in (residuals, inside)]
+    noise = max(squares[0] - squares[1], 0) / max(counts.sum() - len(counts), 1) / counts
+    return gaps @ gaps.T - np.diag(noise) + (noise + noise[:, None] - noise.mean()) / len(counts)

@@ -1,77 +1,157 @@
-"""From matched cells to the map that integrates them: the affine map on components, given the states."""
+"""From the fitted model to the embedding, and to the map that gives it."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
+from scipy.linalg import block_diag
 
-from .._checks.labels import check_labels
-from .._design.design import build_design
-from .._design.labels import Labels
-from .._design.overlap import overlap_table
-from .._fit.affine.fit import fit_affine
-from .._fit.options import Options
-from .._fit.study import Study
+from .._maps.placement import CELLS_AT_ONCE, Placement
 from .._maps.projection import Projection
-from .._matrix.memory import InMemory
-from .._stats.sample import thin_groups
-from .._summary.summary import summarise
-from .clusters import Cloud, whitener
+from .._matrix.threads import run, serial_blas, spans
+from .._stats.regress import means_by
+from .._stats.sample import members
+from .._summary.summary import FEWEST_STORED
+from .clusters import whitener
 from .components import Components
+from .conditions import kept_effects
 from .match import Matching
+from .moves import Posterior
+from .prior import nearness
 
-AFFINE = Options(transform_type="affine", model="mixture", covariance="shrinkage", keep_zeros=False, nonnegative=False)
-_FITTED_CELLS = 2**17
-# Halfway to round clusters: a direction in which cells of one kind differ widely, such as depth, counts for less.
-_RIDGE = 1.0
+# Partway to round states: a direction in which cells of one kind differ widely, such as depth, counts for less.
+_RIDGE = 0.5
+# A component is weighted by this power of the share of its variance that lies between states, and no less than that.
+_SIGNAL_POWER, _LEAST_SIGNAL = 0.25, 0.02
+# A batch's spread is pulled towards that of all by this many cells, and its shape to round by that many for each axis.
+_SPREAD_PRIOR, _SHAPE_PRIOR = 10, 2
 
 
 class Embedding(NamedTuple):
-    map: Projection
-    """Its sources are all batches but the first."""
+    map: Placement
     points: np.ndarray
-    overlap: pd.DataFrame
 
 
-def linked_groups(members: list[np.ndarray], state: np.ndarray) -> np.ndarray:
-    """(batches,) a code that two batches share if states tie them together, directly or through others."""
-    has = csr_array(np.array([np.bincount(state[cells] + 1, minlength=state.max() + 2)[1:] > 0 for cells in members]))
-    return connected_components(has @ has.T, directed=False)[1]
-
-
+@serial_blas()
 def embed(
-    components: Components, matching: Matching, states: pd.Series, batches: Labels, n_comps: int, n_jobs: int | None
+    components: Components,
+    matching: Matching,
+    batch: np.ndarray,
+    design: np.ndarray | None,
+    n_comps: int,
+    strength: float,
+    n_jobs: int | None,
 ) -> Embedding:
-    """`batches` are in the order of the components' members. Each linked group of them is mapped onto its first."""
-    points, axes = components.points[:, :n_comps], components.projection
-    clouds = [Cloud(points[cells], own, own) for cells, own in zip(matching.sample, matching.clusters, strict=True)]
-    metric = whitener(clouds, _RIDGE)
-    points, width = points @ metric, len(metric)
-    matrix, shift = np.tile(np.eye(width), (len(batches.labels), 1, 1)), np.zeros((len(batches.labels), width))
+    """`batch` is that of each part of the model, and `design` has the parts' conditions, if any are to be kept."""
+    cells, model = matching.cells, matching.model
+    points, counts = components.points[matching.sample].astype(float), model.pieces.counts
+    states, moves, scale = _on_all_axes(points, matching, components.n_inside, strength)
+    targets = np.broadcast_to(states, moves.shape)
+    if design is not None:
+        # A move is known as well as its neighbours' cells allow.
+        precision = model.pieces._replace(counts=counts @ nearness(model.states)).precision
+        kept = kept_effects(moves, precision, batch, design)
+        # All parts of a batch move alike, so whatever differs between them stays.
+        technical = means_by(batch, ((moves - kept) * precision[:, :, None]).reshape(len(batch), -1))
+        technical = technical.reshape(-1, *states.shape) / means_by(batch, precision)[:, :, None]
+        if not strength:
+            technical[:] = technical.mean(axis=1, keepdims=True)
+        targets, moves = states + moves - technical[batch], technical[batch]
+    targets, moves = (table @ np.linalg.inv(scale) for table in (targets, moves))
 
-    matched = [cells[matching.state[cells] >= 0] for cells in components.members]
-    sample = thin_groups(matched, _FITTED_CELLS)
-    groups, options = linked_groups(matched, matching.state), replace(AFFINE, n_jobs=n_jobs)
-    tables = []
-    for group in np.flatnonzero(np.bincount(groups) > 1):
-        own = np.flatnonzero(groups == group)
-        cells, labels = np.concatenate([sample[one] for one in own]), [batches.labels[one] for one in own]
-        inside = Labels(batches.key, tuple(labels), batches.positions(labels)[cells])
-        design = build_design(inside, states.iloc[cells].to_frame(), None, labels[0], options.layout, n_features=width)
-        values, columns = InMemory(points[cells], n_jobs), np.arange(width)
-        study = Study(design, summarise(values, design, columns), options, options, values, columns)
-        if matching.labelled:
-            check_labels(study.design, study.summaries)
-        fitted = fit_affine(study)
-        matrix[own[1:]], shift[own[1:]] = fitted.matrix, fitted.shift
-        tables.append(overlap_table(design))
-    mapping = Projection(axes.columns, axes.centre, axes.loadings[:, :n_comps] @ metric, matrix[1:], shift[1:])
-    overlap = (
-        pd.concat(tables, ignore_index=True)
-        if tables
-        else pd.DataFrame(columns=["batch", "level", "n_cells", "weight"])
+    points -= cells.blend(model.shares, moves)
+    residuals = points - targets[cells.batch, model.shares.argmax(axis=1)]
+    axes = _principal(points)[1][:, :n_comps]
+    narrowing = _narrowing(residuals @ axes, batch[cells.batch], min(strength, 1))
+    weighting = _weighting(points @ axes, residuals @ axes)
+    targets, moves = targets @ axes, moves @ axes
+    offsets = (targets - (targets + moves) @ narrowing[batch]) @ weighting
+
+    reach = np.c_[np.eye(len(axes), len(matching.metric)) @ matching.metric, axes]
+    # The centre of a smaller state would give its cells away.
+    genes, sizes = components.projection, counts.sum(axis=0).round()
+    stored = sizes >= min(FEWEST_STORED, sizes.max())
+    mapping = Placement(
+        Projection.onto(genes.columns, genes.centre, genes.loadings @ reach),
+        batch,
+        (model.states + model.moves)[:, stored].astype(np.float32),
+        model.log_weights[:, stored].astype(np.float32),
+        offsets[:, stored].astype(np.float32),
+        means_by(batch, model.pieces.variance, cells.sizes),
+        narrowing @ weighting,
     )
-    return Embedding(mapping, mapping.move(points, np.maximum(batches.codes - 1, -1)), overlap)
+    return Embedding(mapping, _place(mapping, components, reach, n_jobs))
+
+
+def _on_all_axes(
+    points: np.ndarray, matching: Matching, n_inside: int, strength: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The states and moves with the cells held in their states, and the matrix that takes `points` to their units."""
+    cells, model, matched = matching.cells, matching.model, len(matching.metric)
+    means = means_by(cells.batch, points[:, matched:])
+    # An axis between batches may have no variation within them.
+    deviations = np.sqrt((points[:, matched:] - means[cells.batch]).var(axis=0) + 1e-6 * points.var(axis=0).mean())
+    rest = cells.pieces(model.shares, model.pieces.variance, points[:, matched:] / deviations)
+    inside = np.concatenate([model.pieces.means, rest.means[:, :, : n_inside - matched]], axis=2)
+    problems = [(inside, model.prior)]
+    if points.shape[1] > n_inside:
+        # Outside, the batches' means themselves show how large the effect is.
+        size = (means / deviations)[:, n_inside - matched :].var(axis=0, ddof=1).mean() / model.prior.size + 1e-9
+        problems.append(
+            (rest.means[:, :, n_inside - matched :], replace(model.prior, shift=size, bend=size, factor_bend=size))
+        )
+    found = [
+        Posterior(model.pieces._replace(means=values), prior.times(1, strength**2, strength**2), model.states)
+        for values, prior in problems
+    ]
+    states, moves = np.hstack([one.states for one in found]), np.dstack([one.moves for one in found])
+    return states, moves, block_diag(matching.metric, np.diag(1 / deviations))
+
+
+def _narrowing(residuals: np.ndarray, batch: np.ndarray, power: float) -> np.ndarray:
+    """(batches, axes, axes) narrows a batch's states where they are wider than is usual. It never widens noise."""
+    width, whiten = residuals.shape[1], whitener(_covariance(residuals), 1e-3)
+    shapes = []
+    for cells in members(batch).values():
+        scatter = (own := residuals[cells] @ whiten).T @ own
+        spread = (np.trace(scatter) / width + _SPREAD_PRIOR) / (len(own) + _SPREAD_PRIOR)
+        prior = _SHAPE_PRIOR * width
+        shapes.append((scatter + prior * spread * np.eye(width)) / (len(own) + prior))
+    variances, axes = np.linalg.eigh(shapes)
+    factors = np.maximum(variances, 1) ** (-power / 2)
+    return whiten @ (axes * factors[:, None]) @ axes.swapaxes(1, 2) @ np.linalg.inv(whiten)
+
+
+def _weighting(points: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """(axes, axes) to the final components, which are the same for all batches."""
+    whiten = whitener(within := _covariance(residuals), _RIDGE)
+    variances, axes = _principal(points @ whiten)
+    axes = whiten @ axes
+    signal = 1 - (axes * (within @ axes)).sum(axis=0) / variances
+    return axes * np.maximum(signal, _LEAST_SIGNAL) ** _SIGNAL_POWER
+
+
+def _principal(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The variances from the largest down, and their axes."""
+    variances, axes = (part[..., ::-1] for part in np.linalg.eigh(_covariance(points - points.mean(axis=0))))
+    return variances, axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])
+
+
+def _covariance(centred: np.ndarray) -> np.ndarray:
+    """Never singular, even of cells that are all alike."""
+    covariance = centred.T @ centred / len(centred)
+    return covariance + (1e-9 * covariance.diagonal().mean() or 1.0) * np.eye(len(covariance))
+
+
+def _place(mapping: Placement, components: Components, reach: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    batch = np.zeros(len(components.points), int)
+    for cells, one in zip(components.members, mapping.batch, strict=True):
+        batch[cells] = one
+    placed = np.empty((len(batch), mapping.matrix.shape[-1]), np.float32)
+
+    def work(cells: np.ndarray) -> None:
+        placed[cells] = mapping.place(components.points[cells] @ reach, batch[cells[0]])
+
+    tasks = [cells[span] for cells in members(batch).values() for span in spans(len(cells), CELLS_AT_ONCE)]
+    run(work, tasks, n_jobs, "Embedding")
+    return placed

@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from .. import pp
 from .._anndata.assignment import assign
-from .._anndata.columns import select_cells
+from .._anndata.columns import batch_columns, select_cells
 from .._anndata.slots import Slot, X
 from .._correction.correction import Correction
 from ._cells import Cells
@@ -92,12 +92,15 @@ def _fitted_genes(pair: Pair, correction: Correction) -> np.ndarray:
 def _integrate(pair: Pair, correction: Correction, training: np.ndarray) -> Correction:
     """The recorded integration, in which the other cells take no part, as they have no batch and no label."""
     adata, labels = _bare(pair), correction.options.get("label_key") or None
-    for name in filter(None, (correction.batch_key, labels)):
+    keys, options = batch_columns(adata, correction.batch_key), correction.options
+    for name in filter(None, (*keys, labels)):
         adata.obs[name] = adata.obs[name].astype("category").where(training)
-    chosen = {"n_comps": correction.options["n_comps"], "genes": _fitted_genes(pair, correction)}
+    chosen: dict[str, Any] = {name: options[name] for name in ("n_comps", "strength") if name in options}
+    slot = _place(pair)
+    chosen |= {"obsm": slot.key} if slot.embedding else {"genes": _fitted_genes(pair, correction)}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* cells have no batch")
-        pp.integrate(adata, correction.batch_key, labels, key_added="X_refitted", **chosen)
+        pp.integrate(adata, keys, labels, confounder_keys=correction._notes.kept, key_added="X_refitted", **chosen)
     return Correction.from_anndata(adata)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._anndata.columns import column
+from .._anndata.columns import batch_columns, column
 from .._design.labels import Labels, as_list
 from .._design.strata import is_continuous
 from .._stats.sample import subsample
@@ -28,7 +28,8 @@ def drawn_cells(pair: Pair, max_cells: int | None, rng: int | np.random.Generato
 
 
 def colourings(pair: Pair, color: str | Sequence[str] | None, cells: np.ndarray) -> list[pd.Series]:
-    technical = pair.correction.remove if pair.correction and not pair.batches.key else [pair.batches.key]
+    batches = batch_columns(pair.adata, pair.batches.key)
+    technical = pair.correction.remove if pair.correction and not pair.batches.key else batches
     keys = [*technical, *pair.confounders][:_DEFAULT_ROWS] if color is None else as_list(color)
     if not keys:
         raise ValueError("color is empty. Name a column of adata.obs, or leave it out.")

@@ -1,5 +1,6 @@
 """From log-normalised cells to one embedding of all batches."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,16 @@ from .._fit.options import Options
 
 def integrate(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | Sequence[str],
     label_key: str | None = None,
     *,
+    confounder_keys: str | Sequence[str] | None = None,
+    strength: float = 1.0,
     n_comps: int = 30,
     key_added: str | None = None,
     layer_added: str | None = None,
     layer: str | None = None,
+    obsm: str | None = None,
     use: Any = None,
     genes: Any = None,
     copy: bool = False,
@@ -28,26 +32,32 @@ def integrate(
 ) -> AnnData | None:
     """Embed the cells of many batches together, with or without labels, in place of PCA and a correction of it.
 
-    It takes components of the variation within batches, finds the states that the batches share as :func:`match`
-    does, and moves each batch onto the largest by an affine map that compares like states. ``X`` is left alone.
+    It finds the states that the batches share, as :func:`match` does, and undoes the move that each batch has given
+    them. Near states move alike, and little moves where the genes show no batch effect. ``X`` is left alone.
 
     Parameters
     ----------
     adata
         Log-normalised cells by genes: dense, sparse, backed or dask.
     batch_key
-        The ``obs`` column of batches. Cells with no batch are embedded and not corrected.
+        The ``obs`` column of batches, or several that are crossed or nested, such as chemistry and donor. Cells with
+        no batch teach nothing, and are placed as those of the largest batch are.
     label_key
         An ``obs`` column with the labels of some or all cells, and missing values elsewhere.
+    confounder_keys
+        ``obs`` columns of biology to keep that is no cell type, such as a condition or a time point. Each value is a
+        level. Batches may be nested in them, and their effect stays as far as it exceeds what batches differ by anyway.
+    strength
+        Scales how far a state may move beyond its batch, from 0 to 10. At 0 each batch moves as a whole.
     n_comps
-        Number of components.
+        Number of components, or of the dimensions of `obsm` if those are fewer.
     key_added
         The embedding's name in place of ``X_condo``. Both ``"X_k"`` and ``"k"`` put the states in ``obs["k_state"]``.
         Without it, only the results of an earlier integration are replaced.
     layer_added
         Also correct every gene, by the local map given the states, and write the result to this layer.
-    layer, use
-        What to read instead of ``X``: a layer's name, or ``use="raw"``.
+    layer, obsm, use
+        What to read instead of ``X``: a layer, an uncorrected embedding such as LSI, or ``use="raw"``.
     genes
         The genes to embed: names, a boolean array or a boolean ``var`` column. By default those that
         ``var["highly_variable"]`` marks, or all if there is no such column.
@@ -81,12 +91,14 @@ def integrate(
     >>> adata.obsm["X_condo"].shape[1]
     30
     """
-    source = Input.read(adata, resolve_input(layer, None, use), n_jobs, needs_genes=True)
+    source = Input.read(adata, resolve_input(layer, obsm, use), n_jobs)
     _, result = plan_integration(
         source,
         batch_key,
         label_key,
         Options(n_jobs=n_jobs, rng=rng),
+        confounder_keys=confounder_keys,
+        strength=strength,
         n_comps=n_comps,
         key_added=key_added,
         layer_added=layer_added,

@@ -1,5 +1,6 @@
 """Finding the cell states that batches share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from anndata import AnnData
 
 from .._anndata.claims import claim
 from .._anndata.integration import STATE_KEY, find_states, state_slots
+from .._anndata.parts import Parts
 from .._anndata.reader import Input
 from .._anndata.slots import resolve_input
 from .._fit.options import Options
@@ -14,7 +16,7 @@ from .._fit.options import Options
 
 def match(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | Sequence[str],
     label_key: str | None = None,
     *,
     key_added: str | None = None,
@@ -37,7 +39,8 @@ def match(
     adata
         Log-normalised cells by genes: dense, sparse, backed or dask.
     batch_key
-        The ``obs`` column of batches. Cells with no batch are left unmatched.
+        The ``obs`` column of batches, or several whose combinations are the batches. Cells with no batch are left
+        unmatched.
     label_key
         An ``obs`` column with the labels of some cells, such as those of one batch, and missing values elsewhere.
         They are kept, and extended to the cells that are like them.
@@ -53,7 +56,7 @@ def match(
     n_jobs
         Number of threads; by default one for each core. It does not change the result.
     rng
-        Seed or generator, for the sample of cells and the components.
+        Seed or generator, for the sample that is taken of more than 16,384 cells. Nothing else is random.
 
     Returns
     -------
@@ -82,4 +85,5 @@ def match(
     source = Input.read(adata, resolve_input(layer, obsm, use), n_jobs)
     claim(adata, state_slots(key)[:1], "match", named=key_added is not None, copy=copy)
     claim(adata, state_slots(key)[1:], "match", named=False, copy=copy)
-    return find_states(source, batch_key, label_key, key, genes, options).result(adata, "match").deliver(adata, copy)
+    states = find_states(source, Parts.read(adata, batch_key, None), label_key, key, genes, options)
+    return states.result(adata, "match").deliver(adata, copy)

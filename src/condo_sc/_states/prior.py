@@ -1,0 +1,93 @@
+"""How far batches and their states may be expected to move. Variances are in squared radii of a state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .clusters import mean_squares
+
+# States this many squared radii apart, about as far as related types are, share half of their own move.
+_REACH = 4.0
+# About what composition alone leaves outside the axes, so no smaller effect can be told from none.
+_SMALLEST_EFFECT = 0.002
+# Batches that were made alike are moved alike. So many kinds of likeness are followed, of the columns and of the data.
+_FACTORS = 4
+# A batch of this many cells has half the say in finding them.
+_HALF_SAY = 50
+# The standard deviation of the logarithms of the multiples, which in real studies run from about 0.1 to 10.
+_LOG_SPREAD = 0.87
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A batch's move is one of its own, plus those of some factors that it shares with others.
+
+    The genes outside the axes show the variance of the first and each batch's loadings on the rest. The effects inside
+    them are multiples of those, which the fit estimates.
+    """
+
+    own: np.ndarray
+    """(batches,)."""
+    factors: np.ndarray
+    """(batches, factors)."""
+    shift: float = 1.0
+    """The multiple for the move that all states of a batch share."""
+    bend: float = 1.0
+    """The multiple for what only near states share."""
+    factor_bend: float = 1.0
+    """The same in a factor's move. A treatment or a chemistry may set types apart far more than a donor does."""
+
+    @classmethod
+    def of(cls, products: np.ndarray, sizes: np.ndarray, columns: Sequence[np.ndarray] = ()) -> "Prior":
+        """From the `products` of the batches' means outside the axes, and each batch's level in some `columns`."""
+        n = len(sizes)
+        named = _factors_of_columns(products, columns)
+        say = np.sqrt(sizes / (sizes + _HALF_SAY))
+        variances, axes = np.linalg.eigh((products - named @ named.T) * say * say[:, None])
+        # The smallest is that of the mean, which was taken out. Those that are no factor's show what is unshared.
+        first = n - min(_FACTORS, (n - 1) // 2)
+        excess = np.maximum(variances[first:] - max(variances[1:first].mean(), 0), 0)
+        factors = np.c_[named, axes[:, first:] * np.sqrt(excess) / say[:, None]]
+        own = np.maximum(products.diagonal() - np.square(factors).sum(axis=1), 0) * n / (n - 1)
+        # One batch's estimate is noisy, so it counts as much as the mean of all.
+        return cls((own + own.mean()) / 2 + _SMALLEST_EFFECT, factors[:, factors.any(axis=0)])
+
+    @property
+    def size(self) -> float:
+        """The mean variance of a batch outside the axes."""
+        return float(np.mean(self.own + np.square(self.factors).sum(axis=1)))
+
+    @property
+    def log_density(self) -> float:
+        """Of the multiples, which are log-normal around one."""
+        return float(-np.square(np.log([self.shift, self.bend, self.factor_bend]) / _LOG_SPREAD).sum() / 2)
+
+    def over(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (states, states) covariances of a batch's own move, if of unit size, and of a factor's."""
+        near = nearness(states)
+        return self.shift + self.bend * near, self.shift + self.factor_bend * near
+
+    def times(self, shift: float = 1.0, bend: float = 1.0, factor_bend: float = 1.0) -> "Prior":
+        factor_bend = self.factor_bend * factor_bend if self.factors.size else 1.0
+        return replace(self, shift=self.shift * shift, bend=self.bend * bend, factor_bend=factor_bend)
+
+
+def nearness(states: np.ndarray) -> np.ndarray:
+    """(states, states) a rational quadratic kernel."""
+    return 1 / (1 + mean_squares(states, states) / _REACH)
+
+
+def _factors_of_columns(products: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
+    """A column's variance is how much more alike two batches are if they share its level."""
+    n, parts = len(products), []
+    for level in columns:
+        same = level == level[:, None]
+        if (pairs := same & ~np.eye(n, dtype=bool)).any() and not same.all():
+            variance = max(products[pairs].mean() - products[~same].mean(), 0)
+            indicators = level[:, None] == np.unique(level)
+            parts.append(np.sqrt(variance) * (indicators - indicators.mean(axis=0)))
+    if not parts:
+        return np.empty((n, 0))
+    axes, lengths, _ = np.linalg.svd(np.hstack(parts), full_matrices=False)
+    return (axes * lengths)[:, lengths > 1e-6 * lengths[0]][:, :_FACTORS]
