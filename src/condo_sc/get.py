@@ -39,8 +39,10 @@ def parameters(adata: AnnData | Correction, key: str | None = None, *, by_state:
             ``"corrected"``; ``"shift only"`` for a constant gene or a tiny batch; or, for a gene that was left alone,
             ``"absent"`` from the source or the target, ``"unobserved"`` in the cells that could be compared, or
             ``"skipped"`` by `genes`.
-        ``lifted``
-            For a local map: whether some state's zeros are raised.
+        ``lifted``, ``lift_share``, ``lift``
+            Where zeros may be lifted: whether any are, their share, and the mean of their new values.
+        ``one_sided``
+            Whether only the source or only the target detects the gene, beyond chance.
     """
     correction = read_record(adata, key)
     if not correction.sources:

@@ -92,6 +92,7 @@ def test_bladderbatch_normals_reach_batch_five_through_batch_two():
 @pytest.mark.parametrize(
     ("name", "label"), [("emb_cell_lines", "cell_type"), ("batchqc_signature", "condition"), ("proteomics_bxd", "Diet")]
 )
+@pytest.mark.filterwarnings("ignore:Only one side detects")
 def test_real_batches_come_together(data_folder, name, label):
     adata = ad.read_h5ad(data_folder / f"{name}.h5ad")
     adata.obs[label] = adata.obs[label].astype(str)

@@ -69,13 +69,14 @@ def test_monocyte_markers_come_no_further_apart(studies, kind):
 
 
 @pytest.mark.parametrize(("target", "labels"), [("5p", "all"), ("3pv2", "all but B"), ("5p", "none"), ("3pv2", "none")])
-def test_b_cells_gain_no_cd3d(studies, target, labels):
+def test_b_cells_gain_no_more_cd3d_than_the_target_s_show(studies, target, labels):
     adata = studies["pbmc"].copy()
     b_cells = (adata.obs["cell_type"] == "B").to_numpy()
     adata.obs["known"] = adata.obs["cell_type"].mask(b_cells & (labels == "all but B"))
     result = corrected(adata, None if labels == "none" else "known", target=target, transform_type="local")
     before, after = (dense(values[b_cells, adata.var_names.get_loc("CD3D")]) for values in (adata.X, result))
-    assert not after[before == 0].any()
+    theirs = (adata.obs["batch"][b_cells] == target).to_numpy()
+    assert np.mean(after[~theirs] > 0) <= max(np.mean(before[~theirs] > 0), np.mean(before[theirs] > 0))
 
 
 @either_map

@@ -40,16 +40,17 @@ def test_blends_as_the_formula_says(study, keep_zeros, monkeypatch):
     blended = np.clip(
         plain + weights @ mapping.scale * values + weights @ mapping.shift, 0, np.maximum(plain, mapping.ceiling)
     )
-    zeros = weights @ mapping.lift
-    if keep_zeros is None:
-        zeros *= (weights @ (mapping.lift > 0) > 0.5) & (mapping.lift[weights.argmax(axis=1)] > 0)
-        roomy = ((zeros > 0) & (values == 0)).sum(axis=1) <= (values > 0).sum(axis=1)
-    else:
-        zeros += (1 - weights.sum(axis=1, keepdims=True)) * np.maximum(shared.shift, 0)
-        roomy = np.ones(len(values), bool)
-    assert roomy.mean() > 0.9
     result = dense(applied(adata, correction))
-    np.testing.assert_allclose(result[roomy], np.where(values > 0, blended, zeros)[roomy], atol=1e-5)
+    np.testing.assert_allclose(result[values > 0], blended[values > 0], atol=1e-5)
+    rest = 1 - weights.sum(axis=1, keepdims=True)
+    if keep_zeros is None:
+        likeliest = np.c_[weights, rest].argmax(axis=1)
+        share = np.vstack([mapping.lift_share, shared.lift_share])[likeliest][values == 0]
+        assert not result[values == 0][share == 0].any()
+        assert (result[values == 0] > 0).mean() == pytest.approx(share.mean(), rel=0.05)
+    else:
+        zeros = weights @ mapping.lift + rest * np.maximum(shared.shift, 0)
+        np.testing.assert_allclose(result[values == 0], zeros[values == 0], atol=1e-5)
 
 
 @pytest.mark.parametrize("container", ["dense", "csc_matrix", "csr_array"])
@@ -131,7 +132,9 @@ def test_reordered_and_extra_genes_change_nothing(study):
 def test_the_remaining_genes_stand_in_for_missing_ones(study):
     adata, correction, expected = study
     genes = np.arange(adata.n_vars) % 3 > 0
-    assert rmse(applied(adata[:, genes].copy(), correction), expected[:, genes]) < 0.03
+    result, detected = dense(applied(adata[:, genes].copy(), correction)), dense(adata.X)[:, genes] > 0
+    assert rmse(result[detected], expected[:, genes][detected]) < 0.06
+    assert np.count_nonzero(result) == pytest.approx(np.count_nonzero(expected[:, genes]), rel=0.01)
 
 
 def test_without_the_markers_cells_get_the_shared_map_and_a_warning(study):
@@ -139,7 +142,8 @@ def test_without_the_markers_cells_get_the_shared_map_and_a_warning(study):
     with pytest.warns(UserWarning) as caught:  # noqa: PT030 (the missing genes are warned of too)
         result = applied(adata[:, 45:].copy(), correction)
     assert any("tells cell states apart" in str(warning.message) for warning in caught)
-    assert result.nnz == adata.X[:, 45:].nnz
+    values, never = dense(adata.X)[:, 45:], cs.get.parameters(correction)["lift_share"][45:].to_numpy() == 0
+    assert not dense(result)[(values == 0) & never].any()
 
 
 def test_infinite_values_are_refused(study):

@@ -157,6 +157,7 @@ def test_bad_requests(options, error, message):
         cs.metrics.evaluate(adata, **options)
 
 
+@pytest.mark.filterwarnings("ignore:Only one side detects")
 def test_monocytes_answer_interferon_in_their_own_way(data_folder):
     adata = anndata.read_h5ad(data_folder / "kang_ifnb.h5ad")
     counts = adata.X.toarray()

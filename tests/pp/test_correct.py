@@ -93,7 +93,8 @@ def test_cells_with_no_batch_or_another_are_left_unchanged():
 
 
 @pytest.mark.parametrize(
-    ("zeros", "sign", "expected"), [(0.8, 1, (True, True)), (0.2, 1, (False, True)), (0.8, -1, (True, False))]
+    ("zeros", "sign", "expected"),
+    [(0.2, 1, ("auto", True)), (0, 1, (False, True)), (0.8, -1, (True, False)), (0.2, -1, (False, False))],
 )
 @pytest.mark.parametrize("kind", ["dense", "csr_matrix"])
 def test_defaults_follow_the_values(kind, zeros, sign, expected):
@@ -136,7 +137,7 @@ def test_finite_in_finite_out(seed):
         if "No gene can be corrected" in str(error) and not np.nan_to_num(values[::n_batches]).any():
             return
         raise
-    assert (correction.scale > 0).all(axis=None)
+    assert (correction.scale >= 0).all(axis=None)
     np.testing.assert_array_equal(np.isfinite(cs.pp.apply(adata, correction, out=True)), np.isfinite(values))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from anndata import AnnData
 
-from .._maps.scale_shift import ScaleShift
+from .._maps.lifting import Lifting
 from .._store.records import DEFAULT_NAME, INFERRED_KEY, NORMALISATION_KEY
 from .._utils.messages import either, option
 from .provenance import maker, record_of
@@ -93,5 +93,5 @@ def _is_free(adata: AnnData, name: str) -> bool:
     if name in adata.uns or name in _RESERVED or name.startswith("dendrogram_"):
         return False
     kept = {f"{column}{suffix}" for column in adata.obs.columns for suffix in ("", "_colors", "_sizes")}
-    in_varm = any(f"{name}_{part}" in adata.varm for part in ScaleShift.GENE_ARRAYS)
+    in_varm = any(f"{name}_{part}" in adata.varm for part in Lifting.GENE_ARRAYS)
     return not in_varm and (name == DEFAULT_NAME or name not in kept)

@@ -138,7 +138,7 @@ class ConDoAdapter(TransformerMixin, BaseEstimator):
     _fit_transform = fit_transform
 
     def inverse_transform(self, X: Any) -> Any:
-        """Map samples of the target onto the source. What `nonnegative` floored at zero cannot be recovered."""
+        """Map samples of the target onto the source. What was floored at zero, or lifted from it, is not recovered."""
         check_is_fitted(self)
         return self._apply(self._map.inverse(), X, self._outputs, self._inputs)
 

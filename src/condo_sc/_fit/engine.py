@@ -30,7 +30,7 @@ from .options import Options
 from .request import Fitted, Request
 from .study import Study
 from .target import question_target
-from .zeros import eased, keeps_zeros
+from .zeros import keeps_zeros
 
 
 def estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
@@ -73,13 +73,13 @@ def _estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
         check_balance(design, values.cells, bool(evidence.negative), matrix.shape[1])
     if logged and not check_batches_alike(evidence):
         values = Values(cells=values.cells)
-    if logged and request.target is not None and settled.keep_zeros and not method.lifts_zeros:
+    if logged and request.target is not None and settled.keep_zeros and not method.by_state:
         question_target(evidence)
     if suited:
         check_labels(design, evidence.summaries)
 
-    study = Study(design, evidence.summaries, settled, options, evidence.matrix, evidence.columns)
-    mapping = eased(method.fit(study), study, evidence.rate[1:])
+    study = Study(design, evidence.summaries, settled, options, evidence.matrix, evidence.columns, genes)
+    mapping = method.fit(study)
     check_outcome(mapping, evidence)
     if logged and options.shrink:
         check_range(mapping, evidence)
@@ -96,7 +96,7 @@ def _estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
         settled,
         values=Values() if request.embedding else values,
         notes=notes,
-        lifts_zeros=options.keep_zeros is None and bool(settled.keep_zeros) and method.lifts_zeros,
+        lifts_zeros=study.lifts_zeros,
     )
 
 

@@ -108,7 +108,7 @@ def _among_unnamed(matrix: Matrix, request: Request, options: Options, design: D
 
 def _choose_target(evidence: Evidence, options: Options, n_candidates: int) -> int:
     """The best of the design's first few batches. Its own target is the one that the labels favour."""
-    bound = keeps_zeros(options, evidence.summaries, evidence.matrix.shape[1], range(n_candidates))
+    bound = keeps_zeros(options, evidence.summaries, evidence.matrix.shape[1])
     best = best_target(evidence, n_candidates) if bound else 0
     why = "the others can reach it best" if best else "it covers the others best"
     # The user did not ask for this choice and it shapes the result, so it shows at the default log level.

@@ -19,6 +19,8 @@ class Method:
     takes_counts: bool = False
     lifts_zeros: bool = False
     """Whether it may lift some zeros of sparse data unless told to keep them."""
+    by_state: bool = False
+    """Whether it has a map for each cell state, and so reaches a target that detects more in only some."""
     solver_across: str | None = None
     """Where `across` is."""
 
@@ -33,16 +35,16 @@ class Method:
         return load(__package__, self.solver_across) if self.solver_across else None
 
 
-LOCATION_SCALE = Method("location_scale.fit:fit_location_scale")
-_SHIFT = Method("location_scale.fit:fit_shift")
-_LOCAL = Method("local.fit:fit_local", lifts_zeros=True)
+_LOCATION_SCALE = Method("location_scale.fit:fit_location_scale", lifts_zeros=True)
+_SHIFT = Method("location_scale.fit:fit_shift", lifts_zeros=True)
+_LOCAL = Method("local.fit:fit_local", lifts_zeros=True, by_state=True)
 _COUNTS = Method("counts.fit:fit_counts", takes_counts=True)
 _AFFINE = Method("affine.fit:fit_affine", mixes_features=True, has_covariance=True)
 _MMD_PER_GENE = Method("mmd.fit:fit_per_gene", draws_cells=True)
 _MMD_JOINT = Method("mmd.fit:fit_joint", mixes_features=True, draws_cells=True, solver_across="mmd.fit:fit_across")
 
 METHODS = {
-    "location-scale": {"reverse-kl": LOCATION_SCALE, "forward-kl": LOCATION_SCALE, "mmd": _MMD_PER_GENE},
+    "location-scale": {"reverse-kl": _LOCATION_SCALE, "forward-kl": _LOCATION_SCALE, "mmd": _MMD_PER_GENE},
     "shift": {"reverse-kl": _SHIFT, "forward-kl": _SHIFT},
     "local": {"reverse-kl": _LOCAL, "forward-kl": _LOCAL},
     "counts": {"reverse-kl": _COUNTS},

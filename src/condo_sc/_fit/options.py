@@ -33,7 +33,7 @@ class Options:
     covariance: str = _choice("how an affine map regularises covariances", "auto", "shrinkage", "graphical-lasso")
     kernel: Callable[..., Any] | None = None
     shrink: bool = _switch("share strength between genes (default: yes)", True)
-    keep_zeros: bool | None = _switch("zeros stay zero and sparse stays sparse (default: chosen from the values)")
+    keep_zeros: bool | None = _switch("leave every zero, or move all (default: lift the share that the target detects)")
     nonnegative: bool | None = _switch("floor the result at 0 (default: if no value is negative)")
     n_jobs: int | None = None
     rng: Any = 0

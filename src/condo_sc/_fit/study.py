@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from .._design.design import Design
 from .._matrix import Matrix
@@ -25,6 +26,14 @@ class Study:
     """With all its columns, for a method that needs more than moments."""
     columns: np.ndarray
     """(genes,) their ascending positions in the matrix."""
+    names: pd.Index | None = None
+    """Of all the matrix's columns, for messages."""
+
+    @property
+    def lifts_zeros(self) -> bool:
+        """Whether the map corrects how often genes are detected, as well as how high they are."""
+        automatic = self.requested.keep_zeros is None and self.requested.method.lifts_zeros
+        return automatic and bool(self.options.keep_zeros) and not self.summaries[0].moments.negative
 
     def rows(self, cells: np.ndarray, genes: np.ndarray | None = None) -> np.ndarray:
         """Some cells' values of the study's genes, or of some of them, as a new dense float64 array."""

@@ -16,8 +16,8 @@ _CLEARLY_BETTER, _MUCH_BETTER = 0.05, 0.36
 def out_of_reach(evidence: Evidence) -> np.ndarray:
     """(batches,) the share of the gap to each batch that stays if the others keep their zeros.
 
-    A map can lower a detected value as far as zero, but cannot lift a zero. So what stays of a gene's gap is the
-    target's excess in detection, times its detected values. The rest of the batches are pooled, level by level.
+    A map can lower a detected value as far as zero, whereas a lifted zero is a guess. So what counts of a gene's gap is
+    the target's excess in detection, times its detected values. The rest of the batches are pooled, level by level.
     """
     design, n_batches = evidence.design, len(evidence.summaries)
     n_genes = int(np.clip(_MOST_ENTRIES // np.count_nonzero(design.sizes), _FEWEST_GENES, _MOST_GENES))
@@ -58,7 +58,7 @@ def question_target(evidence: Evidence) -> None:
     best = design.first_of(np.flatnonzero(merit >= merit.max() - 1e-9))
     if min(merit[best] - merit[0], stays[0] - stays[best]) > _MUCH_BETTER:
         warn(
-            f"The target {design.batches[0]!r} detects genes that the other batches lack. Zeros stay zero, so they "
-            f"cannot reach it, and the batches will mix less than with {option('target', design.batches[best])}. If "
-            f"the choice is free, use that. If not, {option('transform_type', 'local')} lifts some zeros."
+            f"The target {design.batches[0]!r} detects genes that the other batches lack. Their zeros cannot all "
+            f"be lifted, so the batches will mix less than with {option('target', design.batches[best])}. If the "
+            f"choice is free, use that. If not, {option('transform_type', 'local')} lifts zeros type by type."
         )

@@ -5,6 +5,7 @@ from .base import Map
 
 KINDS = {
     "location-scale": "scale_shift:ScaleShift",
+    "lifting": "lifting:Lifting",
     "above-floor": "floor:AboveFloor",
     "affine": "affine:Affine",
     "local": "local:Local",

@@ -8,6 +8,7 @@ import numpy as np
 from .._matrix.memory import InMemory
 from .._matrix.nonzero import rewrite_nonzero
 from .._matrix.operation import Assignment, Form
+from .._stats.hashing import mix
 from .._utils.messages import option
 from .base import NAMES, Map, Status, take_genes
 
@@ -63,7 +64,7 @@ class Counts(Map):
     def apply(self, block: InMemory, cells: Assignment) -> Any:
         factors = np.vstack([self.scale, np.ones(self.scale.shape[1])])  # The last row serves source -1.
         # Single precision leaves out the last digits, in which fits on different blocks may differ.
-        keys = _mix(factors.astype(np.float32).view(np.uint32).astype(np.uint64)) * (factors != 1)
+        keys = mix(factors.astype(np.float32).view(np.uint32).astype(np.uint64)) * (factors != 1)
 
         def rewrite(values: np.ndarray, rows: np.ndarray, genes: np.ndarray) -> np.ndarray:
             place = cells.source[rows], genes
@@ -71,11 +72,11 @@ class Counts(Map):
             if not ((values > 0) & (values == np.floor(values)) & (scaled < np.iinfo(_DTYPE).max)).all():
                 raise not_counts()
             key, starts = keys[place], np.flatnonzero(np.diff(rows, prepend=-1))
-            cell = np.add.reduceat(_mix(key * values.astype(np.uint64)), starts)
+            cell = np.add.reduceat(mix(key * values.astype(np.uint64)), starts)
             if self.by_name:
                 few = np.add.reduceat(key != 0, starts) < _DISTINCT_FROM
                 cell[few] += cells.technical[NAMES][rows[starts[few]]]
-            chance = _mix(np.repeat(cell, np.diff(starts, append=len(rows))) ^ key) >> np.uint64(44)
+            chance = mix(np.repeat(cell, np.diff(starts, append=len(rows))) ^ key) >> np.uint64(44)
             return np.floor(scaled + chance / 2**20)
 
         return rewrite_nonzero(block, rewrite, _DTYPE)
@@ -86,10 +87,3 @@ def not_counts() -> ValueError:
         f"{option('transform_type', 'counts')} takes raw counts: whole numbers from 0 to 2 billion, without NaN. Name "
         f"their {option('layer')}, and round estimated counts. For logged values, leave {option('transform_type')} out."
     )
-
-
-def _mix(keys: np.ndarray) -> np.ndarray:
-    """Scramble 64-bit integers, with the constants of SplitMix64. Zero stays zero."""
-    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return keys ^ (keys >> np.uint64(31))

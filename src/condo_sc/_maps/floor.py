@@ -42,6 +42,10 @@ class AboveFloor(Map):
     def needed_genes(self) -> np.ndarray:
         return self.inner.needed_genes
 
+    @property
+    def reads_names(self) -> bool:
+        return self.inner.reads_names
+
     def changes(self, cells: Assignment) -> np.ndarray:
         return self.inner.changes(cells)
 
@@ -54,7 +58,8 @@ class AboveFloor(Map):
 
     def _in_given_units(self, arrays: dict[str, np.ndarray], sources: slice | np.ndarray) -> dict[str, np.ndarray]:
         shift = arrays["shift"] + self.new_floor[sources] - arrays.get("scale", 1) * self.floor[sources]
-        return arrays | {"shift": shift}
+        lift = {"lift": arrays["lift"] + self.new_floor[sources]} if "lift_share" in arrays else {}
+        return arrays | {"shift": shift} | lift
 
     def result(self, given: Form) -> Form:
         return given._replace(sparse=False)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -31,15 +31,23 @@ class ScaleShift(Map):
         unknown = np.full(shape, np.nan)
         return cls(np.ones(shape), np.zeros(shape), unknown, np.zeros(shape), status, keep_zeros, nonnegative)
 
+    def blank(self, n_sources: int, n_genes: int) -> "ScaleShift":
+        """A map of this kind that changes nothing."""
+        return ScaleShift.identity(n_sources, n_genes, self.keep_zeros, self.nonnegative)
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.GENE_ARRAYS}
+
     def parameters(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name) for name in ScaleShift.GENE_ARRAYS}
 
-    def reindex(self, genes: np.ndarray) -> "ScaleShift":
-        blank = ScaleShift.identity(1, 1, self.keep_zeros, self.nonnegative).parameters()
+    def reindex(self, genes: np.ndarray) -> Self:
+        blank = self.blank(1, 1).arrays
         taken: dict[str, Any] = {name: take_genes(getattr(self, name), genes, blank[name].item()) for name in blank}
         return replace(self, **taken)
 
-    def for_genes(self, genes: slice) -> "ScaleShift":
+    def for_genes(self, genes: slice) -> "ScaleShift | None":
         return self.reindex(np.arange(self.scale.shape[1])[genes])
 
     @property
@@ -50,7 +58,7 @@ class ScaleShift(Map):
         return np.append((self.status <= Status.SHIFT_ONLY).any(axis=1), False)[cells.source]
 
     def is_sound(self, n_sources: int, n_genes: int) -> bool:
-        fits = all(part.shape == (n_sources, n_genes) for part in self.parameters().values())
+        fits = all(part.shape == (n_sources, n_genes) for part in self.arrays.values())
         return bool(fits and np.isfinite(self.scale).all() and np.isfinite(self.shift).all())
 
     def result(self, given: Form) -> Form:
@@ -66,18 +74,20 @@ class ScaleShift(Map):
 
     def then(self, other: Map, own: np.ndarray, theirs: np.ndarray) -> "ScaleShift | None":
         settings = self.keep_zeros, self.nonnegative
-        if not isinstance(other, ScaleShift) or (other.keep_zeros, other.nonnegative) != settings:
+        if type(other) is not type(self) or (other.keep_zeros, other.nonnegative) != settings:
             return None
         n_sources = max(own.max(), theirs.max()) + 1
-        early, late = (ScaleShift.identity(n_sources, self.scale.shape[1], *settings) for _ in range(2))
+        early, late = (self.blank(n_sources, self.scale.shape[1]) for _ in range(2))
         for padded, mapping, sources in ((early, self, own), (late, other, theirs)):
-            for name, values in mapping.parameters().items():
+            for name, values in mapping.arrays.items():
                 getattr(padded, name)[sources] = values
         twice = (early.status <= Status.SHIFT_ONLY) & (late.status <= Status.SHIFT_ONLY)
         if self.nonnegative and twice.any():  # A floor between two maps is not a map.
             return None
+        further = (name for name in self.GENE_ARRAYS if name not in ScaleShift.GENE_ARRAYS)
         return replace(
             late,
+            **{name: getattr(early, name) + getattr(late, name) for name in further},
             scale=late.scale * early.scale,
             shift=late.scale * early.shift + late.shift,
             scale_se=np.where(twice, np.nan, np.where(early.status == Status.CORRECTED, early.scale_se, late.scale_se)),

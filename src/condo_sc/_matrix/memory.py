@@ -167,16 +167,15 @@ class InMemory:
     def _rewrite_stored(self, table: np.ndarray, sources: np.ndarray) -> Any:
         _, indices, indptr = self._parts
         # The result gets its own indices: sorting or pruning either matrix must not rewrite the other.
-        data, new_indices = np.empty(indptr[-1], self.dtype), np.empty(indptr[-1], indices.dtype)
+        out = np.empty(indptr[-1], self.dtype), np.empty(indptr[-1], indices.dtype), indptr.copy()
 
         def write(span: slice) -> bool:
-            stored = slice(indptr[span.start], indptr[span.stop])
-            new_indices[stored] = indices[stored]
             if self.format == "csc":
-                genes = np.arange(span.start, span.stop)
-                return rewrite.rewrite_csc(*self._parts, genes, sources, table, data)
+                stored = slice(indptr[span.start], indptr[span.stop])
+                out[1][stored] = indices[stored]
+                return rewrite.rewrite_csc(*self._parts, np.arange(span.start, span.stop), sources, table, out[0])
             rows = span.start + order_by_group(sources[span])
-            return rewrite.rewrite_csr(*self._parts, rows, sources, table, data)
+            return rewrite.rewrite_csr(self._parts, rows, sources[rows].astype(np.int64), table, out)
 
         self.check_bounded(all(self._run(write, "Correcting")))
-        return self.sparse_from(data, new_indices, indptr.copy(), self.format)
+        return self.sparse_from(*out, self.format)

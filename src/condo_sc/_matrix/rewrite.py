@@ -6,6 +6,7 @@ copy as it is. NaN stays NaN. Each kernel returns whether all that it computed i
 
 import numpy as np
 
+from .rows import Rows
 from .threads import kernel
 
 
@@ -14,14 +15,6 @@ def _mapped(value: float, scale: float, shift: float, floor: float, keep_zeros: 
     result = scale * value + shift
     result = floor if result < floor else result
     return value if keep_zeros & (value == 0) else result
-
-
-@kernel
-def is_bounded(values: np.ndarray) -> bool:
-    bounded = True
-    for i in range(len(values)):
-        bounded &= abs(values[i]) != np.inf
-    return bounded
 
 
 @kernel
@@ -38,33 +31,31 @@ def rewrite_dense(
         own = table[sources[row]]
         for gene in range(len(values)):
             result[gene] = _mapped(np.float64(values[gene]), own[gene, 0], own[gene, 1], own[gene, 2], keep_zeros)
-        bounded &= is_bounded(values) & is_bounded(result)
+        for gene in range(len(values)):
+            bounded &= (abs(values[gene]) != np.inf) & (abs(result[gene]) != np.inf)
     return bounded
 
 
 @kernel
-def rewrite_csr(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    rows: np.ndarray,
-    sources: np.ndarray,
-    table: np.ndarray,
-    out: np.ndarray,
-) -> bool:
+def rewrite_csr(matrix: Rows, rows: np.ndarray, sources: np.ndarray, table: np.ndarray, out: Rows) -> bool:
+    """Write each of the `rows`, with its genes, where it begins in `out`. `sources` are those of the `rows`."""
+    data, indices, indptr = matrix
     bounded = True
-    for row in rows:
-        start, stop = indptr[row], indptr[row + 1]
-        values, genes, result = data[start:stop], indices[start:stop], out[start:stop]
-        if sources[row] < 0:
+    for place in range(len(rows)):
+        start, stop, new = indptr[rows[place]], indptr[rows[place] + 1], out[2][rows[place]]
+        values, genes, result, new_genes = data[start:stop], indices[start:stop], out[0][new:], out[1][new:]
+        for i in range(len(values)):
+            new_genes[i] = genes[i]
+        if sources[place] < 0:
             for i in range(len(values)):
                 result[i] = values[i]
             continue
-        own = table[sources[row]]
+        own = table[sources[place]]
         for i in range(len(values)):
             gene = np.uintp(genes[i])
             result[i] = _mapped(np.float64(values[i]), own[gene, 0], own[gene, 1], own[gene, 2], True)
-        bounded &= is_bounded(values) & is_bounded(result)
+        for i in range(len(values)):
+            bounded &= (abs(values[i]) != np.inf) & (abs(result[i]) != np.inf)
     return bounded
 
 

@@ -11,12 +11,12 @@ Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The data, indices and indptr of a CSR matrix."""
 
 
-def as_rows(values: Any) -> Rows:
+def as_rows(values: Any, dtype: np.dtype | None = None) -> Rows:
     """Some cells, dense or sparse, in the form that the kernels read."""
     if not sp.issparse(values):
-        return _compress(values)
+        return _compress(np.ascontiguousarray(values, dtype))
     values = values.tocsr()
-    return values.data, values.indices, values.indptr
+    return np.asarray(values.data, dtype), values.indices, values.indptr
 
 
 @kernel

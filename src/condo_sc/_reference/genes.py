@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from .._checks.exposure import exposure
 from .._checks.labels import check_labels
@@ -30,6 +31,7 @@ def fit_genes(
     given: Labels | None,
     floor: Floor | None,
     options: Options,
+    genes: pd.Index,
 ) -> Fitted:
     """`found` are the cells' labels among the reference's. A batch in which no cell has one is left as it is."""
     linked = [batches.labels[batch] for batch in np.unique(batches.codes[found.codes >= 0]) if batch >= 0]
@@ -55,8 +57,9 @@ def fit_genes(
     if floor is not None:
         heights = [np.full(width, reference._values.floor), *np.repeat(floor.height, len(linked), axis=0)]
         floor = replace(floor, height=np.array(heights))
-    study = Study(design, summaries, settled, options, query.matrix, query.places[order])
-    return Fitted.of(for_matrix(options.method.fit(study), study, floor), design, batches, settled, notes=notes)
+    study = Study(design, summaries, settled, options, query.matrix, query.places[order], genes)
+    mapping = for_matrix(options.method.fit(study), study, floor)
+    return Fitted.of(mapping, design, batches, settled, notes=notes, lifts_zeros=study.lifts_zeros)
 
 
 def _as_if_read(target: Summary, seen: Moments, width: int) -> Summary:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from .._anndata.assignment import assign
 from .._anndata.claims import check_key, claim, name_record
 from .._anndata.columns import read_batches, read_types, warn_of_unassigned
 from .._anndata.delivery import Delivery
@@ -70,10 +71,10 @@ def plan_mapping(
         found = annotate(query, reference._axes, Groups.of(reference._summary))
         _warn_of_doubt(found.labels, query.given == UNLABELLED, batches, reference)
         labels = Labels(str(slots[0].key), reference.labels, found.labels)
-        fitted = fit_genes(reference, query, batches, labels, given, floor, options)
+        fitted = fit_genes(reference, query, batches, labels, given, floor, options, source.genes)
         warn_of_unassigned(batches)
     correction = Correction._from_fit(replace(fitted, values=values), source.genes, False, heard)
-    delivery = Delivery(source, output, correction, Assignment(batches.positions(correction.sources)), batches.key)
+    delivery = Delivery(source, output, correction, assign(adata, correction, batches), batches.key)
     arrays = dict(zip(slots, (labels.as_categorical(), found.confidence, found.points), strict=True))
     return replace(inferred_labels(adata, "map_query", label_key, arrays), deliveries=[delivery])
 

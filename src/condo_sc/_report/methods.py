@@ -90,8 +90,9 @@ def _sentences(adata: AnnData, correction: Correction, evidence: Assessment | No
         yield f"Only chosen {noun} were learned from, and all were corrected."
     if correction.remove:
         yield f"The effects of {listing(correction.remove)} were also removed, from the reference too."
-    method = method_of(options)
-    if options.get("keep_zeros") and not (method.lifts_zeros or method.takes_counts):
+    if options.get("keep_zeros") == "auto":
+        yield "In genes that the reference detects more often, a share of the zeros was given values like its own."
+    elif options.get("keep_zeros") and not method_of(options).takes_counts:
         yield "Zeros were left at zero."
     if evidence is None:
         return

@@ -25,7 +25,7 @@ _OVERLAP_TYPES = {"batch": str, "level": str, "n_cells": np.int64, "weight": np.
 # Version 1 has no description of the map: its kind is the transform type, and these options are its other fields.
 _VERSION_1 = {"location-scale": ("keep_zeros", "nonnegative"), "affine": ("nonnegative",)}
 # A scale and a shift above a floor are stored as one set of arrays, in the units of the values as they were given.
-_FLOORED = "location-scale-above-floor"
+_FLOORED = {"location-scale-above-floor": "location-scale", "lifting-above-floor": "lifting"}
 
 
 def encode(correction: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -114,17 +114,19 @@ def _as_json(value: Any) -> str:
 
 def gene_arrays(kind: str) -> tuple[str, ...]:
     """If all the arrays of a kind of map are (sources, genes), their names."""
-    if kind == _FLOORED:
-        return (*ScaleShift.GENE_ARRAYS, "floor", "new_floor")
+    if kind in _FLOORED:
+        return (*gene_arrays(_FLOORED[kind]), "floor", "new_floor")
     return class_of(kind).GENE_ARRAYS if kind in KINDS else ()
 
 
 def flatten(mapping: Map, prefix: str = "") -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """A description that JSON takes, and the arrays. Those of inner maps have names such as ``shared.scale``."""
     if isinstance(mapping, AboveFloor) and isinstance(plain := mapping.inner, ScaleShift):
-        parts = mapping.parameters() | {"floor": mapping.floor, "new_floor": mapping.new_floor}
+        parts = plain.arrays | {"shift": mapping.parameters()["shift"]}
+        parts |= {"floor": mapping.floor, "new_floor": mapping.new_floor}
         flags = {"keep_zeros": plain.keep_zeros, "nonnegative": plain.nonnegative, "tolerance": mapping.tolerance}
-        return {"kind": _FLOORED, "settings": flags}, {prefix + name: _plain(part) for name, part in parts.items()}
+        description = {"kind": f"{kind_of(plain)}-above-floor", "settings": flags}
+        return description, {prefix + name: _plain(part) for name, part in parts.items()}
     settings: dict[str, Any] = {}
     arrays: dict[str, np.ndarray] = {}
 
@@ -147,11 +149,12 @@ def flatten(mapping: Map, prefix: str = "") -> tuple[dict[str, Any], dict[str, n
 
 
 def unflatten(description: Mapping[str, Any], arrays: Mapping[str, Any], origin: str, prefix: str = "") -> Map:
-    if description["kind"] == _FLOORED:
-        parts = {name: _plain(arrays[prefix + name]) for name in gene_arrays(_FLOORED)} | description["settings"]
+    if description["kind"] in _FLOORED:
+        parts: dict[str, Any] = {name: _plain(arrays[prefix + name]) for name in gene_arrays(description["kind"])}
+        parts |= description["settings"]
         floor, new_floor, tolerance = (parts.pop(name) for name in ("floor", "new_floor", "tolerance"))
         parts["shift"] = parts["shift"] - (new_floor - parts["scale"] * floor)
-        return AboveFloor(ScaleShift(**parts), floor, new_floor, tolerance)
+        return AboveFloor(class_of(_FLOORED[description["kind"]])(**parts), floor, new_floor, tolerance)
     if description["kind"] not in KINDS:
         raise NewerFormatError(origin, f"a map of the unknown kind {description['kind']!r}")
     kind, values = class_of(description["kind"]), dict(description["settings"])

@@ -107,7 +107,9 @@ def correct(
     shrink
         Share strength between genes. ``False`` gives each gene its own estimate.
     keep_zeros
-        Zeros stay zero, and sparse stays sparse. By default, when no value is negative and most are zero.
+        ``True`` leaves every zero as it is, and ``False`` moves zeros like other values, which makes the result dense.
+        By default, where no value is negative, a gene that the target detects more often has that share of its zeros
+        lifted, and one that it never detects is set to zero. Sparse stays sparse.
     nonnegative
         Floor the result at zero. By default, when no value is negative.
     n_jobs
@@ -123,7 +125,8 @@ def correct(
         ``X``, or the slot chosen
             Corrected values. Floats keep their precision, and integers become floats.
         ``varm["condo_scale"]``, ``varm["condo_shift"]``
-            Genes by sources, with ``condo_scale_se``, ``condo_shift_se`` and ``condo_status`` beside them.
+            Genes by sources, with ``condo_scale_se``, ``condo_shift_se`` and ``condo_status`` beside them, and
+            ``condo_lift_share`` and its kin where zeros may be lifted.
             :func:`condo_sc.get.parameters` shows them as a table.
         ``uns["condo"]``
             The sources, the target, the options as resolved and the overlap; for an embedding or an affine map, also

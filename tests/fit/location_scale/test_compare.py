@@ -6,6 +6,7 @@ from scipy.optimize import minimize
 from studies import PAPER, annotate, fitted
 
 from condo_sc._fit.location_scale.compare import Comparison, Settings, compare, settle
+from condo_sc._fit.location_scale.detection import Lift
 from condo_sc._fit.location_scale.parameters import Bounds, solve
 from condo_sc._models.conditional import Conditional
 
@@ -32,7 +33,7 @@ def test_the_closed_form_is_the_minimum(seed):
     vs, vt = np.exp(rng.normal(size=(2, n_strata)))
     comparison = Comparison.view(compare(exactly_known(ms, vs), exactly_known(mt, vt), weights, Settings()))
     settle(comparison, (1, 1), keep_zeros=False)
-    result = solve(comparison, Settings(), Bounds(False, np.inf, np.zeros(1)), 1.0, scaled=True)
+    result = solve(comparison, Settings(), Bounds(False, np.inf, np.zeros(1)), Lift.none(1), 1.0, scaled=True)
     np.testing.assert_allclose(
         np.r_[result.scale, result.shift], minimiser(weights, ms, vs, mt, vt), rtol=1e-5, atol=1e-6
     )

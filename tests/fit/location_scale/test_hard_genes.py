@@ -101,12 +101,12 @@ def test_a_shift_that_stays_clear_of_zero_is_undone(rng):
     assert moved(target, truth + 1).mean() == pytest.approx(target.mean(), abs=standard_error)
 
 
-def test_a_gene_that_one_batch_lost_in_a_join_is_left_alone(rng):
+def test_a_gene_that_one_batch_lost_in_a_join_is_left_alone_if_zeros_are_kept(rng):
     adata = counts(rng, 1, n_cells=400, n_genes=200)
     adata.X = dense(adata.X)
     gene = adata.X.mean(axis=0).argmax()
     adata.X[:200, gene] = 0
-    np.testing.assert_allclose(corrected(adata)[:, gene], adata.X[:, gene])
+    np.testing.assert_allclose(corrected(adata, keep_zeros=True)[:, gene], adata.X[:, gene])
 
 
 def test_a_third_batch_helps_a_source_whose_type_the_target_hardly_has():

@@ -19,9 +19,9 @@ from ..._stats.regress import means_by
 from ..._stats.sample import every_nth
 from ..._stats.shrink import moderate
 from ..._stats.trend import TINY
+from ..hurdle import StateSums
+from ..states import States
 from ..study import Study
-from .describe import StateSums
-from .states import States
 
 _CELLS_PER_STATE, _CELLS_PER_TASK = 500, 500
 _MOST_GENES = 2000

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import digamma
 
 from ..._stats.trend import TINY, Estimate
-from .describe import Hurdle, StateSums
+from ..hurdle import Hurdle, StateSums
+from ..location_scale.detection import Lift
+from ..states import Matched, Modelled
 from .gaps import shrink_gaps
-from .states import Matched, Modelled
 
 # Noise is judged at the expression that the last estimate implies, since few cells misjudge both at once.
 _ROUNDS = 2
@@ -20,6 +21,7 @@ class Shared(NamedTuple):
 
     scale: np.ndarray
     shift: np.ndarray
+    lift: Lift
     scalable: np.ndarray
     """(genes,) whether a scale was fitted."""
     moves_zeros: bool
@@ -30,8 +32,12 @@ class Shared(NamedTuple):
 
     @property
     def zero(self) -> np.ndarray:
-        """(genes,) what a zero becomes."""
-        return self.moves_zeros * (np.maximum(self.shift, 0) if self.floor else self.shift)
+        """(genes,) what a zero becomes, on average."""
+        return self.lift.average + self.moves_zeros * (np.maximum(self.shift, 0) if self.floor else self.shift)
+
+    def detected(self, rate: np.ndarray) -> np.ndarray:
+        """A rate of detection after the map's lift."""
+        return rate + (1 - rate) * self.lift.share
 
     def average(self, values: Hurdle) -> np.ndarray:
         """The mean of all values after the map."""
@@ -52,6 +58,8 @@ class Comparison:
     target: Hurdle
     gap: Estimate
     """What to add to the mean after the shared map."""
+    surplus: Estimate
+    """What to add to the rate of detection after the shared map."""
     scale: np.ndarray
     compared: np.ndarray
     """Whether the target has a say."""
@@ -89,13 +97,25 @@ def compare(source: StateSums, target: StateSums, shared: Shared, matched: Match
         parts = raw, noise, share * n_theirs, (after.average + aim.average) / 2
         gap.value[paired], gap.variance[paired] = shared.estimate(*(part[paired] for part in parts))
     before, aim = describe()
+    surplus = Estimate(*np.zeros((2, *raw.shape)))
+    if paired.any() and not shared.signed:
+        lifted = shared.detected(before.rate)
+        own_noise = lifted * (1 - lifted) * (1 - shared.lift.share)
+        noise = (1 - share) * own_noise + share * aim.rate * (1 - aim.rate) + 0.01 / (n_own + n_theirs + 1)
+        parts = (
+            target.observed.rate - shared.detected(source.observed.rate),
+            noise,
+            share * n_theirs,
+            (lifted + aim.rate) / 2,
+        )
+        surplus.value[paired], surplus.variance[paired] = shared.estimate(*(part[paired] for part in parts))
     scale = np.broadcast_to(shared.scale, raw.shape).copy()
     if matched is not None:
         source, target = _detrend(source, matched[0]), _detrend(target, matched[1])
     if paired.any():
         scale[paired] *= _stretch(source.take(paired), target.take(paired), shared, aim.average[paired])
     cells = n_own if matched is None else n_own * compared
-    return Comparison(shared, before, aim, gap, scale, compared, gap.value - raw, cells)
+    return Comparison(shared, before, aim, gap, surplus, scale, compared, gap.value - raw, cells)
 
 
 def _describe(side: StateSums, average: np.ndarray, error: np.ndarray, n_cells: np.ndarray, signed: bool) -> Hurdle:

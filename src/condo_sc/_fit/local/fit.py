@@ -1,30 +1,30 @@
 """The local map: the location-scale map of all cells, and then what each state asks beyond it."""
 
+from typing import Any
+
 import numpy as np
 
 from ..._maps.base import Status
+from ..._maps.lifting import Lifting
 from ..._maps.local import BY_SOURCE_AND_GENE, BY_STATE, BY_STATE_AND_GENE, Local
 from ..._maps.scale_shift import ScaleShift
 from ..._matrix.threads import run, serial_blas
 from ..._utils.memory import require_memory
-from ..._utils.messages import inform, listing, logger, option, warn
+from ..._utils.messages import listing, option, warn
+from ..location_scale.detection import Detected, Lift
 from ..location_scale.fit import ceiling_of, fit_location_scale
-from ..location_scale.presence import measured_genes
+from ..location_scale.presence import Presence
+from ..states import FEWEST_CELLS, States, find_states, gather, match, name_state
 from ..study import Study
 from .classify import learn_states
 from .compare import Comparison, Consensus, Shared, compare
-from .solve import STRAY, solve
-from .states import FEWEST_CELLS, States, find_states, gather, match, name_state
+from .solve import solve
 
 _BYTES_PER_ENTRY = 200
-# Without confounders the one state holds every type, so only a gene that nearly all cells detect may be lifted.
-_EVERY_TYPE = 0.9
 
 
 def fit_local(study: Study) -> Local:
     design, n_genes, dtype = study.design, len(study.columns), study.matrix.form.dtype
-    signed = study.summaries[0].moments.negative
-    lifts = study.requested.keep_zeros is None and not signed
     states = find_states(design)
     source = np.repeat(np.arange(len(states.own)), [len(own) for own in states.own])
     require_memory(
@@ -32,37 +32,36 @@ def fit_local(study: Study) -> Local:
         f"A local map, for {len(source):,} combinations of batch and state by {n_genes:,} genes,",
         f"Use a coarser confounder, or select fewer genes with {option('genes')}.",
     )
-    shared = fit_location_scale(study, lifts=lifts)
+    shared = fit_location_scale(study, unseen=1.0)  # It serves only the cells that are like no state.
     if bare := [batch for batch, own in zip(design.batches[1:], states.own, strict=True) if not len(own)]:
         warn(
             f"No confounder value has {FEWEST_CELLS} cells in batch {listing(bare)}, so there are no states to tell "
             f"apart and it gets one map, as with {option('transform_type', 'location-scale')}."
         )
+    by_state = (*BY_STATE_AND_GENE, "lift_share", "lift_width") if study.lifts_zeros else BY_STATE_AND_GENE
+    blank: dict[str, Any] = {name: np.zeros((len(source), n_genes), dtype) for name in by_state}
+    blank |= {name: np.zeros(shared.scale.shape, dtype) for name in BY_SOURCE_AND_GENE}
+    blank |= {name: np.zeros(len(source)) for name in BY_STATE}
     result = Local(
         shared=shared,
         source=source,
         names=np.array([name_state(design, states, state) for own in states.own for state in own], dtype=str),
         ceiling=min(ceiling_of(study), float(np.finfo(float).max)),
-        counts_all=n_genes < study.matrix.shape[1],
-        **{name: np.zeros((len(source), n_genes), dtype) for name in BY_STATE_AND_GENE},
-        **{name: np.zeros(shared.scale.shape, dtype) for name in BY_SOURCE_AND_GENE},
-        **{name: np.zeros(len(source)) for name in BY_STATE},
+        **blank,
     )
     if len(source):
         with serial_blas():
-            _fill(result, study, states, lifts)
-    if lifts and (n_lifted := int(result.lift.any(axis=0).sum())):
-        inform(f"Zeros are lifted in {n_lifted:,} genes, in the states where the target clearly detects them more.")
+            _fill(result, study, states)
     return result
 
 
-def _fill(result: Local, study: Study, states: States, lifts: bool) -> None:
+def _fill(result: Local, study: Study, states: States) -> None:
     n_jobs, shared = study.options.n_jobs, result.shared
     sources = np.unique(result.source).tolist()
-    measured = measured_genes(study.summaries, bool(study.options.shrink))
-    # The shared map can do nothing for a gene that a source never detects, but a lift can.
-    silent = lifts & measured[0] & ~np.array([one.present for one in study.summaries[1:]])
-    corrected = (shared.status <= Status.SHIFT_ONLY) | silent
+    measured = Presence.of(study.design, study.summaries, bool(study.options.shrink)).measured
+    # A scale and a shift can do nothing for a gene that a source never detects, but a lift can.
+    silent = study.lifts_zeros & measured[0] & ~np.array([one.present for one in study.summaries[1:]])
+    corrected = ((shared.status <= Status.SHIFT_ONLY) & (shared.scale > 0)) | silent
     sides = {i: gather(study, states, i + 1, states.own[i], measured[i + 1] | silent[i]) for i in sources}
     for i, recognition in learn_states(study, states, sides).items():
         for name, values in recognition._asdict().items():
@@ -76,42 +75,31 @@ def _fill(result: Local, study: Study, states: States, lifts: bool) -> None:
 
     comparisons = dict(zip(sources, run(against_target, sources, n_jobs, "Comparing states"), strict=True))
     consensus = Consensus(list(comparisons.values()), [states.own[i] for i in sources])
-    # Values of the genes that are not corrected make room for lifted zeros too.
-    n_own = sum(one.moments.nonzero.sum() + one.outside.nonzero.sum() for one in study.summaries)
-    allowance = lifts * study.summaries[0].moments.n_nonzero / max(n_own, 1)
-    expressed = _expressed(study, states, measured[0])
+    detected = Detected(study, states, measured[0]) if study.lifts_zeros else None
 
     def finish(i: int) -> None:
         comparison, rows = consensus.join(comparisons[i], states.own[i]), result.source == i
-        shift, lift = solve(comparison, expressed, allowance)
-        silent[i] &= lift.any(axis=0) & (shared.status[i] > Status.SHIFT_ONLY)
-        shared.status[i, silent[i]] = Status.SHIFT_ONLY
-        changed = shared.status[i] <= Status.SHIFT_ONLY
+        shift, lift = solve(comparison, detected, result.ceiling)
+        shared.status[i, silent[i] & lift.share.any(axis=0) & (shared.status[i] > Status.SHIFT_ONLY)] = (
+            Status.SHIFT_ONLY
+        )
+        changed = corrected[i] & (shared.status[i] <= Status.SHIFT_ONLY)
         result.scale[rows] = changed * (comparison.scale - shared.scale[i])
-        result.shift[rows], result.lift[rows] = changed * (shift - shared.shift[i]), changed * lift
+        result.shift[rows], result.lift[rows] = changed * (shift - shared.shift[i]), changed * lift.mean
+        if detected:
+            result.lift_share[rows], result.lift_width[rows] = changed * lift.share, changed * lift.width
 
     run(finish, sources, n_jobs, "Solving states")
-    if (filled := (silent & ~measured[1:])[sources]).any():
-        # Zeros cannot tell a gene that is off from one that was not measured, so this shows at the default log level.
-        logger.warning(
-            f"Zeros are lifted in {filled.any(axis=0).sum():,} of the genes that batch "
-            f"{listing(np.array(study.design.batches[1:])[sources][filled.any(axis=1)])} never detects. If they were "
-            f"not measured there, as after an outer join, leave them out with {option('genes')}."
-        )
-
-
-def _expressed(study: Study, states: States, measured: np.ndarray) -> np.ndarray:
-    """(genes,) the rate of detection above which a state of the target counts as expressing a gene."""
-    if not study.design.confounders.shape[1]:
-        return np.full(len(measured), _EVERY_TYPE)
-    target = gather(study, states, 0, np.flatnonzero(states.sizes[0]), measured)
-    return STRAY * (target.detected / (target.seen + FEWEST_CELLS)).max(axis=0)
 
 
 def _shared(study: Study, mapping: ScaleShift, source: int) -> Shared:
+    lift = Lift.none(mapping.scale.shape[1])
+    if isinstance(mapping, Lifting):
+        lift = Lift(mapping.lift_share[source], mapping.lift[source], mapping.lift_width[source])
     return Shared(
-        mapping.scale[source],
+        np.where(mapping.scale[source] > 0, mapping.scale[source], 1),
         mapping.shift[source],
+        lift,
         scalable=mapping.status[source] == Status.CORRECTED,
         moves_zeros=not mapping.keep_zeros,
         floor=mapping.nonnegative,

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..._matrix.threads import kernel
 from ..._stats.sample import every_nth
-from ..._stats.shrink import clear_mean
+from ..._stats.shrink import OUTLIER, clear_mean
 from ..._stats.trend import TINY, Estimate, Trend
+from ..location_scale.sums import NEIGHBOURHOOD
 
 _TAIL_DOF = 4.0
 # The variances are learned in this many rounds, on about this many genes from all along the range of expression.
@@ -26,7 +27,7 @@ def shrink_gaps(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expressio
 
     Each has the sampling variance ``noise / cells``, and says nothing where `cells` is zero.
     """
-    unit = np.sqrt(noise) + TINY
+    unit = np.sqrt(noise * _left_by_shared(gap, noise, cells)) + TINY
     gap, error = np.where(cells > 0, gap, 0) / unit, 1 / np.maximum(cells, 1e-6)
     curve, weight = Trend.by_root(expression), cells / (cells + _ENOUGH_CELLS)
     trend = curve.between(clear_mean(*map(curve.sums, (gap * weight, weight, error * weight**2))))
@@ -50,6 +51,20 @@ def shrink_gaps(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expressio
     for _ in range(2):  # Once for each gene's factor, and once with it.
         _update(gap, precision, features, variances, factor, found)
     return Estimate((trend + found.value.T * size) * unit, found.variance.T * (size * unit) ** 2)
+
+
+def _left_by_shared(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """The share of each gap's noise that is left, since the shared map was fitted to the same cells.
+
+    It takes each state's leverage, as far as it has followed the data. That shows in the states' mean gap, which is
+    then smaller than noise would make it.
+    """
+    weight = cells / (cells + NEIGHBOURHOOD)
+    leverage = weight / (weight.sum(axis=0) + TINY)
+    variance = (leverage**2 * noise / (cells + TINY)).sum(axis=0)
+    squares = (leverage * np.where(cells > 0, gap, 0)).sum(axis=0)[variance > 0] ** 2 / variance[variance > 0]
+    followed = 1 - np.minimum(squares, OUTLIER**2).mean() if len(squares) else 0
+    return 1 - np.minimum(leverage, 0.5) * max(followed, 0)
 
 
 def _features(expression: np.ndarray, size: np.ndarray) -> np.ndarray:

@@ -50,6 +50,9 @@ class Contrast(NamedTuple):
     source_noise: np.ndarray
     target_noise: np.ndarray
     """The variance of ``product - scale * signal`` is ``scale^2 * source_noise + target_noise``."""
+    total: np.ndarray
+    by_rate: np.ndarray
+    """Of ``u``, and of ``u`` times the source's rate of detection, where zeros are kept."""
 
 
 class Comparison(NamedTuple):
@@ -76,6 +79,8 @@ class Settings(NamedTuple):
     forward: bool = False
     keep_zeros: bool = False
     signed: bool = True
+    unseen: float = 0.0
+    """The share of the cells to correct that are taken to be of other kinds than those compared."""
 
 
 def compare(source: Conditional, target: Conditional, prior: np.ndarray, settings: Settings) -> np.ndarray:
@@ -83,7 +88,7 @@ def compare(source: Conditional, target: Conditional, prior: np.ndarray, setting
     table = np.empty((N_FIELDS, source.mean.shape[1]))
     weights = np.empty((5, *source.mean.shape))
     weight, profile, _, per_source, per_target = weights
-    sums.weigh(source, target, prior, *settings, weights)
+    sums.weigh(source, target, prior, settings.shrink, settings.forward, settings.keep_zeros, settings.signed, weights)
     sums.summarise(source, weight, profile, per_source, table[:_N])
     sums.summarise(target, weight, profile, per_target, table[_N : 2 * _N])
     sums.contrast(source, target, weights, settings.keep_zeros, table[:_N], table[_N : 2 * _N], table[2 * _N :])

@@ -4,62 +4,77 @@ import numpy as np
 
 from ..._design.design import Design
 from ..._maps.base import Status
+from ..._maps.lifting import Lifting
 from ..._maps.scale_shift import ScaleShift
 from ..._matrix.threads import run, serial_blas, spans
 from ..._models.base import Model
 from ..._models.conditional import Conditional, observe
 from ..._stats.shrink import pooled_share
 from ..._utils.messages import inform, listing, option, warn
+from ..states import find_states
 from ..study import Study
 from .compare import N_FIELDS, Comparison, Settings, settle
+from .detection import Detected, Lift, keys
 from .gap import detection_gap
 from .parameters import Bounds, solve
 from .pooling import Linker
-from .presence import anchors, measured_genes
+from .presence import Presence
 
 _ENTRIES_PER_BATCH, _ENTRIES = 2**15, 2**20
 _FEWEST_GENES, _MOST_GENES = 50, 2500
+_UNSEEN = 0.15
 _LARGEST_DETECTION_GAP = 0.5
 _FEWEST_SOURCE_CELLS, _FEWEST_REFERENCE_CELLS = 5, 3
 
 
-def fit_location_scale(study: Study, *, scaled: bool = True, lifts: bool = False) -> ScaleShift:
+def fit_location_scale(study: Study, *, scaled: bool = True, unseen: float = _UNSEEN) -> ScaleShift:
     """It reads only the summaries, never the matrix. Unless `scaled` the scales stay one.
 
-    A caller that `lifts` zeros itself is not warned that they stay.
+    `unseen` is as in :class:`.Settings`.
     """
     design, options, summaries = study.design, study.options, study.summaries
     keep_zeros, nonnegative, shrink = bool(options.keep_zeros), bool(options.nonnegative), bool(options.shrink)
-    settings = Settings(shrink, options.divergence == "forward-kl", keep_zeros, summaries[0].moments.negative)
-    measured = measured_genes(summaries, shrink)
-    anchor, tiny = anchors(summaries, measured), tiny_sources(design) & scaled
+    settings = Settings(shrink, options.divergence == "forward-kl", keep_zeros, summaries[0].moments.negative, unseen)
+    presence = Presence.of(design, summaries, shrink)
+    measured, anchor, tiny = presence.measured, presence.anchors(summaries), tiny_sources(design) & scaled
     ceiling = ceiling_of(study) if shrink else np.inf
     result = ScaleShift.identity(len(tiny), len(anchor), keep_zeros, nonnegative)
-    result.scale_se[:] = np.nan
     models, apart = options.family.build(design), np.zeros(len(tiny), bool)
+    lifting, detected = Lifting.of(result), None
+    if study.lifts_zeros:
+        result, detected = lifting, Detected(study, find_states(design), measured[0])
 
     def solve_source(source: int) -> None:
         batch, whole, status = source + 1, Comparison.view(tables[source]), result.status[source]
         settle(whole, (models[batch].unsmoothed, models[0].unsmoothed), keep_zeros)
         has = measured[batch] & (anchor != batch)
         status[:] = np.where(has | (summaries[batch].present & summaries[0].present), Status.UNOBSERVED, Status.ABSENT)
+        lift = Lift.none(len(status))
+        if detected:
+            lift = detected.lift(batch, whole, inflation[source], ceiling)
+            lifting.lift_share[source], lifting.lift[source], lifting.lift_width[source] = lift
+            status[lift.share > 0] = Status.SHIFT_ONLY
         # Genes that are mapped onto another batch than the target share no prior with the rest.
         for chosen in (has & (anchor == 0), has & (anchor > 0)):
             if not len(genes := _shown(whole, chosen, shrink)):
                 continue
             comparison = whole if len(genes) == len(status) else Comparison.view(tables[source].take(genes, axis=1))
             bounds = Bounds(nonnegative, ceiling, summaries[batch].moments.largest.max(axis=0)[genes].astype(float))
-            parameters = solve(comparison, settings, bounds, inflation[source], scaled and not tiny[source])
+            own = lift.take(genes)
+            parameters = solve(comparison, settings, bounds, own, inflation[source], scaled and not tiny[source])
             for name, values in parameters._asdict().items():
                 getattr(result, name)[source, genes] = values
             status[genes] = np.where(np.isnan(parameters.scale_se), Status.SHIFT_ONLY, Status.CORRECTED)
-            if keep_zeros and not lifts and anchor[genes[0]] == 0:
-                apart[source] = detection_gap(comparison) > _LARGEST_DETECTION_GAP
+            if keep_zeros and not (detected and options.method.by_state) and anchor[genes[0]] == 0:
+                apart[source] = detection_gap(comparison, own.share) > _LARGEST_DETECTION_GAP
 
     with serial_blas():
         tables, inflation = _compare_all(study, models, settings, measured, anchor)
         run(solve_source, range(len(tables)), options.n_jobs, "Solving")
-    _report(design, tiny, apart, int((result.status[:, anchor > 0] <= Status.SHIFT_ONLY).any(axis=0).sum()))
+    if detected:
+        lifting.key[:] = keys(summaries)
+        _settle_one_sided(lifting, presence, study)
+    _report(design, tiny, apart, int((result.status[:, anchor > 0] == Status.CORRECTED).any(axis=0).sum()))
     return result
 
 
@@ -118,6 +133,33 @@ def _shown(comparison: Comparison, chosen: np.ndarray, shrink: bool) -> np.ndarr
     return np.flatnonzero(source | target if shrink and pooled_share(both.sum()) else both)
 
 
+def _settle_one_sided(mapping: Lifting, presence: Presence, study: Study) -> None:
+    """Silence the genes that the target never detects, and name all that only one side does."""
+    batches, having = np.array(study.design.batches), np.array([one.present for one in study.summaries])
+    silenced, lacking = presence.silenced(study.design, study.summaries), presence.silent[1:] & having[0]
+    mapping.scale[silenced], mapping.shift[silenced], mapping.status[silenced] = 0, 0, Status.SHIFT_ONLY
+    mapping.scale_se[silenced], mapping.shift_se[silenced] = np.nan, 0
+    mapping.one_sided[:] = lacking | (having[1:] & presence.silent[0])
+    if not mapping.one_sided.any():
+        return
+    names = study.columns if study.names is None else study.names[study.columns]
+    findings = {
+        "which the target never detects, are set to zero in": silenced,
+        "which the target never detects, keep their values in": mapping.one_sided & ~lacking & ~silenced,
+        "which the target detects, have zeros lifted where its states allow it, but are never detected in": lacking,
+    }
+    told = (
+        f"Genes {listing(names[found.any(axis=0)], 6)}, {what} batch {listing(batches[1:][found.any(axis=1)], 6)}."
+        for what, found in findings.items()
+        if found.any()
+    )
+    warn(
+        f"Only one side detects {mapping.one_sided.any(axis=0).sum():,} genes. {' '.join(told)} The column 'one_sided' "
+        "of the parameters marks them all. If their zeros stand for values that were not measured, as after an outer "
+        f"join, leave them out with {option('genes')}, or pass {option('keep_zeros', True)}."
+    )
+
+
 def _report(design: Design, tiny: np.ndarray, apart: np.ndarray, n_anchored: int) -> None:
     names = np.array(design.batches[1:])
     if n_anchored:
@@ -127,7 +169,7 @@ def _report(design: Design, tiny: np.ndarray, apart: np.ndarray, n_anchored: int
     if apart.any():
         warn(
             f"Genes are detected at very different rates in batch {listing(names[apart])} and the reference. Zeros "
-            "stay zero, so that difference remains and may keep the batches apart. Try "
+            "that are not lifted keep that difference, which may keep the batches apart. Try "
             f"{option('transform_type', 'local')}, or correct an embedding. {option('keep_zeros', False)} "
             "moves zeros too, at a price: the result is dense, a dot plot shows such genes as expressed in every cell "
             "of the batch, and a rank test calls them different."

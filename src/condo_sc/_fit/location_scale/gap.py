@@ -68,13 +68,17 @@ def estimate_gap(
     if settings.keep_zeros:
         # Where the sides detect alike, a difference in detection is noise, and the non-zero values alone give the gap.
         measured = (s.rate > 0) & (t.rate > 0)
-        alike = (1 - detection.differs) * (1 - np.minimum(s.rate, t.rate) ** DENSE_POWER) * measured * bool(trend)
+        sparse = 1 - np.minimum(s.rate, t.rate) ** DENSE_POWER
+        alike = (1 - detection.differs) * sparse * measured * bool(trend)
         rate = s.rate + source_share * (t.rate - s.rate)
         n_s, n_t = np.maximum(s.detected, 1), np.maximum(t.detected, 1)
         spread = (s.spread * (n_s - 1) + t.spread / ratio * (n_t - 1) + s.height**2 / 4) / (n_s + n_t - 1)
         gap += alike * (rate * (t.height - s.height) - gap)
         own_noise = inflation * rate**2 * spread * (1 / n_s + ratio / n_t)
         noise = (1 - alike) ** 2 * noise + alike * (2 - alike) * own_noise
+        # Zeros make one map move the strata unequally, so a gap on which they disagree says less of any one cell.
+        disagreement = np.maximum(ratio * s.between + t.between - 2 * scale * comparison.covariance, 0)
+        noise += settings.unseen * disagreement * sparse * bool(trend)
     measured = noise > (1e-10 * middle) ** 2
     if trend and measured.any():
         # Among zeros a batch multiplies a mean; elsewhere it moves it by a share of the spread.
@@ -95,9 +99,13 @@ def _moderated(within: np.ndarray, comparison: Comparison, trend: Trend) -> np.n
     return within * np.exp(pooled_share(len(within)) * share * distance)
 
 
-def detection_gap(comparison: Comparison) -> float:
-    """How far the reference's detection rates exceed the source's beyond sampling noise, as a share of their size."""
+def detection_gap(comparison: Comparison, lifted: np.ndarray) -> float:
+    """How far the reference's detection rates exceed the source's beyond sampling noise, as a share of their size.
+
+    The share `lifted` of the source's zeros counts as detected.
+    """
     s, t = comparison.source, comparison.target
+    s = s._replace(rate=s.rate + lifted * (1 - s.rate))
     rate = (s.rate + t.rate) / 2
     excess = (s.rate - t.rate) ** 2 - rate * (1 - rate) * (s.mean_noise + t.mean_noise)
     return float(np.sqrt(max(excess @ np.sign(t.rate - s.rate), 0) / (rate @ rate)))

@@ -8,6 +8,7 @@ from ..._stats.shrink import OUTLIER
 from ..._stats.trend import Trend
 from .calibration import calibrate
 from .compare import Comparison, Settings, Weighted
+from .detection import Lift
 from .gap import Detection, Gap, estimate_gap, level
 from .scale import Scale, spread_scale
 
@@ -38,7 +39,9 @@ class Bounds(NamedTuple):
     """(genes,) the source's largest values."""
 
 
-def solve(comparison: Comparison, settings: Settings, bounds: Bounds, inflation: float, scaled: bool) -> Parameters:
+def solve(
+    comparison: Comparison, settings: Settings, bounds: Bounds, lift: Lift, inflation: float, scaled: bool
+) -> Parameters:
     """The map of genes that have values on both sides. `inflation` multiplies every sampling variance."""
     s, t = comparison.source, comparison.target
     trend = Trend.by_rank(level(comparison)) if settings.shrink else None
@@ -46,7 +49,7 @@ def solve(comparison: Comparison, settings: Settings, bounds: Bounds, inflation:
     fitted = spread_scale(comparison, settings, inflation, trend, detection) if scaled else Scale.one(len(s.mean))
     gap = estimate_gap(comparison, settings, inflation, trend, fitted.without_noise(detection.depth), detection)
     if trend:
-        fitted = calibrate(fitted, comparison, detection)
+        fitted = calibrate(fitted, _less_lifts(comparison, lift), detection)
     scale, leeway = fitted.value, np.where(np.isnan(fitted.log_variance), 1, _LEEWAY)
     pivot, pivot_variance = gap.start, gap.variance
     shift = gap.start + gap.value - scale * gap.start
@@ -56,7 +59,7 @@ def solve(comparison: Comparison, settings: Settings, bounds: Bounds, inflation:
         pivot = np.where(s.rate > 0, s.height, t.height)
         shift = pivot + gap.value / np.maximum(s.rate, t.rate) - scale * pivot
     elif not settings.signed and (settings.keep_zeros or bounds.nonnegative):
-        height, new_height = _heights(s, t, gap)
+        height, new_height = _heights(s, t, gap, lift)
         carried = new_height - scale * height
         if settings.keep_zeros:
             pivot, shift = height, carried
@@ -75,12 +78,25 @@ def solve(comparison: Comparison, settings: Settings, bounds: Bounds, inflation:
     return Parameters(scale, shift, scale_se, np.sqrt(pivot_variance + (pivot * np.nan_to_num(scale_se)) ** 2))
 
 
-def _heights(s: Weighted, t: Weighted, gap: Gap) -> tuple[np.ndarray, np.ndarray]:
+def _less_lifts(comparison: Comparison, lift: Lift) -> Comparison:
+    """Take what the lifted zeros give out of the target's means, which then ask for a scale of the other values."""
+    if not lift.share.any():
+        return comparison
+    s, t, contrast = comparison.source, comparison.target, comparison.contrast
+    rate, zeros = np.maximum(s.rate, t.rate) + 1e-300, 1 - s.rate
+    rise = (t.mean - zeros * lift.average) / np.maximum(rate - zeros * lift.share, s.rate + 1e-9) - t.mean / rate
+    given = lift.average * (contrast.total - contrast.by_rate) + (lift.share > 0) * rise * contrast.by_rate
+    return comparison._replace(contrast=contrast._replace(product=contrast.product - given))
+
+
+def _heights(s: Weighted, t: Weighted, gap: Gap, lift: Lift) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the source's non-zero values, and what it must become for them to close the gap alone."""
     height = np.where(s.rate > 0, s.height, t.height)
     height = np.maximum(height + gap.start - s.mean, height / 2)
-    start = np.maximum(gap.start, _SMALLEST_FACTOR * gap.middle) + 1e-150
-    factor = 1 + gap.value / start
+    start = (
+        np.maximum(gap.start, np.minimum(_SMALLEST_FACTOR * gap.middle, np.where(s.rate > 0, s.mean, np.inf))) + 1e-150
+    )
+    factor = 1 + (gap.value - np.maximum(1 - start / height, 0) * lift.average) / start
     new_height = height * np.maximum(factor, _SMALLEST_FACTOR * np.minimum(t.height / height + (t.rate == 0), 1))
     # Values raised above both sides' own add noise to each cell, which is weighed against the error in the mean.
     raised = np.maximum(new_height - _FREE_RISE * np.maximum(height, t.height), 0)

@@ -163,18 +163,20 @@ def contrast(
         for g in range(n_genes):
             w, u, aim = weights[0, k, g], s.mean[k, g] - source[0, g], t.mean[k, g] - target[0, g]
             row[0, g], row[1, g], row[2, g] = w, u, aim
-            out[5, g] += w * u * aim
+            out[7, g] += w * u * aim
         for g in range(n_genes):
             both, found = s.seen[k, g] + t.seen[k, g], s.detected[k, g] + t.detected[k, g]
             variance = (found * abs(both - found) + gene[0, g]) / (abs(both - 1) * both + 1)
-            out[6, g] += row[0, g] * row[0, g] * (weights[3, k, g] + weights[4, k, g]) * variance
+            out[8, g] += row[0, g] * row[0, g] * (weights[3, k, g] + weights[4, k, g]) * variance
         for g in range(n_genes if keep_zeros else 0):
             # Products of two different cells only, so that no cell's noise meets itself.
             n, d, height, per_s = s.seen[k, g], s.detected[k, g], source[8, g], weights[3, k, g]
             w, per_pair = weights[2, k, g] * (1.0 if n >= 2 else 0.0), 1 / (n * (n - 1) if n >= 2 else 1.0)
             total, own = s.total[k, g] - d * height, s.squares[k, g] - height * (2 * s.total[k, g] - d * height)
-            aim = t.mean[k, g] - gene[2, g] * (d - 1) * n * per_pair
-            row[0, g], row[1, g], row[2, g] = w, total * (n - 1) * per_pair, aim
+            rate, u = (d - 1) * n * per_pair, total * (n - 1) * per_pair
+            row[0, g], row[1, g], row[2, g] = w, u, t.mean[k, g] - gene[2, g] * rate
+            out[5, g] += w * u
+            out[6, g] += w * u * rate
             out[1, g] += w * (total * total - own) * per_pair + w * w * per_s * per_s * per_s * d * own * gene[1, g]
         for g in range(n_genes):
             weighted = row[0, g] * row[1, g]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from ..._stats.trend import TINY, Trend
+from .._stats.trend import TINY, Trend
 
 # A state is pulled towards its gene's other states, and a gene towards those of like expression, by this many values.
 _PRIOR_VALUES, _PRIOR_GENE = 10, 4

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._design.design import Design
-from ..._matrix.threads import run, spans
-from ..._models.conditional import observe
-from ..._stats.trend import TINY
-from ..study import Study
-from .describe import StateSums
+from .._design.design import Design
+from .._matrix.threads import run, spans
+from .._models.conditional import observe
+from .._stats.trend import TINY
+from .hurdle import StateSums
+from .study import Study
 
 MAX_STATES = 100
 """Of one source. Cells of its smaller states still inform the shared map."""
@@ -64,11 +64,13 @@ def name_state(design: Design, states: States, state: int) -> str:
     return ", ".join(parts) or "all"
 
 
-def gather(study: Study, states: States, batch: int, wanted: np.ndarray, measured: np.ndarray) -> StateSums:
+def gather(
+    study: Study, states: States, batch: int, wanted: np.ndarray, measured: np.ndarray, genes: np.ndarray | None = None
+) -> StateSums:
     """What a batch shows in some ascending states. It has seen nothing of the genes that are not `measured`."""
-    summary, state = study.summaries[batch], states.of_stratum[study.design.sizes[batch] > 0]
+    moments, state = study.summaries[batch].moments, states.of_stratum[study.design.sizes[batch] > 0]
     row = np.where(np.isin(state, wanted), np.searchsorted(wanted, state), len(wanted))
-    table = summary.moments.merged(row, len(wanted) + 1)[: len(wanted)]
+    table = (moments if genes is None else moments.take(genes)).merged(row, len(wanted) + 1)[: len(wanted)]
     seen = (states.sizes[batch, wanted, None] - table.missing) * measured
     return StateSums(seen, table.nonzero.astype(float), table.mean, table.m2)
 
