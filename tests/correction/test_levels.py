@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from stored import load, save
-from studies import corrected, fitted, study
+from studies import corrected, dense, fitted, rmse, study
 
 import condo_sc as cs
 from condo_sc._cli import main
@@ -71,3 +71,45 @@ def test_a_paired_design_gets_one_donor_as_the_target_of_every_level(adata):
     correction = cs.pp.fit(adata[20:], "donor", "type", within="condition")
     assert correction.target == "two | ill, two | well"
     assert not correction._notes.warnings
+
+
+def difference(adata, values):
+    ill = (adata.obs["condition"] == "ill").to_numpy()
+    return dense(values)[ill].mean(axis=0) - dense(values)[~ill].mean(axis=0)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"transform_type": "shift"}, {"remove": "plate"}, {"divergence": "mmd"}], ids=str
+)
+def test_without_targets_the_batches_meet_and_the_levels_differ_as_they_did(options, tmp_path):
+    adata = study(
+        {name: {"A": 100 * n, "B": 100 * n} for name, n in zip("abcde", (1, 3, 2, 1, 1), strict=True)}, 8
+    ).adata
+    adata.obs["condition"] = np.where(adata.obs["batch"].isin(["a", "b"]), "well", "ill")
+    adata.obs["plate"] = np.tile(list("xy"), adata.n_obs // 2)
+    fitted(adata, target=None, within="condition", **options).save(tmp_path / "map.npz")
+    result = cs.pp.apply(adata, cs.Correction.load(tmp_path / "map.npz"), out=True)
+    np.testing.assert_allclose(difference(adata, result), difference(adata, adata.X), atol=0.1)
+    means = pd.DataFrame(result).groupby(adata.obs["batch"].to_numpy()).mean()
+    assert max(rmse(means.loc[a], means.loc[b]) for a, b in ("ab", "cd", "de")) < 0.1
+
+
+@pytest.mark.parametrize("kind", ["logs", "floor", "counts"])
+def test_sparse_cells_keep_the_difference_between_the_levels_too(kind):
+    adata = cs.datasets.simulate(4000, 100, n_batches=4, skew=1, truth=False)
+    adata.obs["condition"] = np.where(adata.obs["batch"].isin(["v1", "v2"]), "well", "ill")
+    adata.X = {"logs": adata.X, "floor": dense(adata.X) + 1, "counts": np.rint(np.expm1(adata.X))}[kind]
+    options = {"within": "condition", "transform_type": "counts" if kind == "counts" else "location-scale"}
+    centred, anchored = (corrected(adata, "cell_type", target=target, **options) for target in (None, ["v1", "v3"]))
+    before = difference(adata, adata.X)
+    assert rmse(difference(adata, centred), before) < 0.25 * rmse(difference(adata, anchored), before)
+
+
+def test_batches_that_moved_onto_their_mean_are_scored_and_reported(adata, tmp_path):
+    cs.pp.correct(adata, "batch", "type", within="condition", key_added="condo")
+    assert set(cs.get.parameters(adata)["source"]) == set("abcd")
+    for cv in (None, 2):
+        gap = cs.metrics.evaluate(adata, cv=cv).query("metric == 'gap'").iloc[0]
+        assert gap["after"] < gap["before"] / 3
+    cs.report(adata, tmp_path / "report.html")
+    assert "onto their mean" in (tmp_path / "report.html").read_text()

@@ -81,7 +81,7 @@ def test_genes_and_fit_on(options, mixing):
     adata = pair(mixing=mixing)
     expected = corrected(adata, options)
     noise = np.random.default_rng(0).normal(size=(1400, 4))
-    wider = ad.AnnData(noise * 100, ad.concat([adata, adata[::6]], index_unique="-").obs)
+    wider = ad.AnnData(noise * [100, 0.01, 0.01, 0.01] + 100, ad.concat([adata, adata[::6]], index_unique="-").obs)
     wider.X[:1200, 1:], wider.X[5, 0] = adata.X, np.nan
     result = corrected(wider, options, genes=np.arange(4) > 0, fit_on=np.arange(1400) < 1200)
     np.testing.assert_array_equal(result[:, 0], wider.X[:, 0])

@@ -108,8 +108,8 @@ def learn(
 def summary(correction: Correction) -> str:
     if not correction.sources:
         return f"Learned to remove {listing(correction.remove)}."
-    targets = dict.fromkeys(correction._references.values())
-    text = f"Learned to map batch {listing(correction.sources)} onto {listing(targets)}"
+    targets = "each level's mean" if correction._centred else listing(dict.fromkeys(correction._references.values()))
+    text = f"Learned to map batch {listing(correction.sources)} onto {targets}"
     if correction.remove:
         text += f", after removing {listing(correction.remove)}"
     if arrays := correction._map.parameters():

@@ -73,13 +73,18 @@ class Correction:
 
     @property
     def within(self) -> str | None:
-        """The ``obs`` column inside whose levels the batches were corrected. `target` then lists each level's."""
+        """The ``obs`` column inside whose levels the batches were corrected. `target` then lists one of each."""
         return self._notes.within.key if self._notes.within else None
 
     @property
     def remove(self) -> tuple[str, ...]:
         """The further technical ``obs`` columns, whose effects are subtracted before `scale` and `shift` apply."""
         return tuple(self._notes.remove)
+
+    @property
+    def _centred(self) -> bool:
+        """Whether the batches of each level of `within` moved onto their mean."""
+        return bool(self._notes.within and self._notes.within.centred)
 
     @property
     def _references(self) -> dict[str, str]:

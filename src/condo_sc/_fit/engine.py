@@ -23,6 +23,7 @@ from .._summary.profile import remember
 from .._summary.summary import Summary
 from .._utils.messages import inform
 from .._values.values import AMOUNTS, Kind, Values
+from .controls import are_replicates
 from .inspect import check_width, inspect
 from .levels import fit_levels
 from .notes import Notes
@@ -38,7 +39,7 @@ def estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
     fit = _estimate_without_nuisances if request.technical else _estimate
     if request.within is None:
         return fit(matrix, request, options)
-    return fit_levels(request, request.within, lambda part: fit(matrix, part, options))
+    return fit_levels(request, request.within, options.method, lambda part: fit(matrix, part, options))
 
 
 def _estimate_without_nuisances(matrix: Matrix, request: Request, options: Options) -> Fitted:
@@ -78,7 +79,18 @@ def _estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
     if suited:
         check_labels(design, evidence.summaries)
 
-    study = Study(design, evidence.summaries, settled, options, evidence.matrix, evidence.columns, genes)
+    replicates = request.fit_on is not None and bool(options.shrink) and are_replicates(evidence.summaries)
+    study = Study(
+        design,
+        evidence.summaries,
+        settled,
+        options,
+        evidence.matrix,
+        evidence.columns,
+        genes,
+        replicates,
+        request.onto_mean,
+    )
     mapping = method.fit(study)
     check_outcome(mapping, evidence)
     if logged and options.shrink:

@@ -46,7 +46,7 @@ def inspect(matrix: Matrix, request: Request, options: Options) -> tuple[Evidenc
     if not request.embedding:
         evidence = _with_floor_at_zero(evidence, options)
     if request.target is None and request.source is None:
-        best = _choose_target(evidence, options, len(design.batches))
+        best = _choose_target(evidence, options, len(design.batches), announce=not request.onto_mean)
         evidence = evidence.led_by(best, request.batches.labels) if best else evidence
     return evidence, values
 
@@ -106,11 +106,11 @@ def _among_unnamed(matrix: Matrix, request: Request, options: Options, design: D
     return replace(request, target=evidence.design.batches[best]).lay_out(options, len(columns))
 
 
-def _choose_target(evidence: Evidence, options: Options, n_candidates: int) -> int:
+def _choose_target(evidence: Evidence, options: Options, n_candidates: int, announce: bool = True) -> int:
     """The best of the design's first few batches. Its own target is the one that the labels favour."""
     bound = keeps_zeros(options, evidence.summaries, evidence.matrix.shape[1])
     best = best_target(evidence, n_candidates) if bound else 0
     why = "the others can reach it best" if best else "it covers the others best"
-    # The user did not ask for this choice and it shapes the result, so it shows at the default log level.
-    logger.warning(f"Using batch {evidence.design.batches[best]!r} as the target, as {why}.")
+    if announce:  # The user did not ask for this choice and it shapes the result, so it shows at the default log level.
+        logger.warning(f"Using batch {evidence.design.batches[best]!r} as the target, as {why}.")
     return best

@@ -21,6 +21,8 @@ class Method:
     """Whether it may lift some zeros of sparse data unless told to keep them."""
     by_state: bool = False
     """Whether it has a map for each cell state, and so reaches a target that detects more in only some."""
+    averages: bool = False
+    """Whether its maps can be averaged, so that batches can move onto their mean."""
     solver_across: str | None = None
     """Where `across` is."""
 
@@ -35,12 +37,12 @@ class Method:
         return load(__package__, self.solver_across) if self.solver_across else None
 
 
-_LOCATION_SCALE = Method("location_scale.fit:fit_location_scale", lifts_zeros=True)
-_SHIFT = Method("location_scale.fit:fit_shift", lifts_zeros=True)
+_LOCATION_SCALE = Method("location_scale.fit:fit_location_scale", lifts_zeros=True, averages=True)
+_SHIFT = Method("location_scale.fit:fit_shift", lifts_zeros=True, averages=True)
 _LOCAL = Method("local.fit:fit_local", lifts_zeros=True, by_state=True)
-_COUNTS = Method("counts.fit:fit_counts", takes_counts=True)
+_COUNTS = Method("counts.fit:fit_counts", takes_counts=True, averages=True)
 _AFFINE = Method("affine.fit:fit_affine", mixes_features=True, has_covariance=True)
-_MMD_PER_GENE = Method("mmd.fit:fit_per_gene", draws_cells=True)
+_MMD_PER_GENE = Method("mmd.fit:fit_per_gene", draws_cells=True, averages=True)
 _MMD_JOINT = Method("mmd.fit:fit_joint", mixes_features=True, draws_cells=True, solver_across="mmd.fit:fit_across")
 
 METHODS = {

@@ -12,7 +12,9 @@ class Within:
     crossed: bool
     """Whether some batch had cells in several levels, so that its part in each was a batch of its own."""
     references: dict[str, str]
-    """The batch that each source is mapped onto."""
+    """The batch that each source is mapped onto, or compared with if `centred`."""
+    centred: bool = False
+    """Whether each level's batches, its reference among them, moved onto their mean."""
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ class Request:
     embedding: bool = False
     stated: Values = field(default_factory=Values)
     """What the annotations say of the values."""
+    onto_mean: bool = False
+    """Whether all batches are to move onto their mean, so that the target only anchors the comparison."""
 
     def columns(self, width: int) -> np.ndarray:
         return np.arange(width) if self.selected is None else np.flatnonzero(self.selected)

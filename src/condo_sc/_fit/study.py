@@ -28,12 +28,17 @@ class Study:
     """(genes,) their ascending positions in the matrix."""
     names: pd.Index | None = None
     """Of all the matrix's columns, for messages."""
+    replicates: bool = False
+    """Whether the cells in the fit are technical replicates, whose spreads tell of no scale."""
+    onto_mean: bool = False
+    """Whether the target only anchors the comparison, so that its rates of detection are nothing to reach."""
 
     @property
     def lifts_zeros(self) -> bool:
         """Whether the map corrects how often genes are detected, as well as how high they are."""
         automatic = self.requested.keep_zeros is None and self.requested.method.lifts_zeros
-        return automatic and bool(self.options.keep_zeros) and not self.summaries[0].moments.negative
+        sparse = bool(self.options.keep_zeros) and not self.summaries[0].moments.negative
+        return automatic and sparse and not self.onto_mean
 
     def rows(self, cells: np.ndarray, genes: np.ndarray | None = None) -> np.ndarray:
         """Some cells' values of the study's genes, or of some of them, as a new dense float64 array."""

@@ -86,6 +86,10 @@ class Map(Operation):
         """One map that does this and then `other`, if there is one. Their sources go to `own` and `theirs`."""
         return None
 
+    def onto_mean(self, weights: np.ndarray) -> "Map":
+        """The map of each source, and last of the target, onto their mean by these weights."""
+        raise NotImplementedError
+
     def inverse(self) -> "Map":
         """The map from the target back to each source."""
         raise ValueError("This kind of map has no inverse. Fit another with the source and the target swapped.")

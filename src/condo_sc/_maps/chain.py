@@ -64,6 +64,11 @@ class Chain(Map):
         found = zip((step.by_state() for step in self.steps), np.cumsum(self.sizes) - self.sizes, strict=True)
         return _stacked([states | {"source": states["source"] + first} for states, first in found if states])
 
+    def onto_mean(self, weights: np.ndarray) -> "Chain":
+        """Of a chain whose last step has all the sources."""
+        steps = (*self.steps[:-1], self.steps[-1].onto_mean(weights))
+        return Chain(steps, np.append(self.sizes[:-1], len(weights)))
+
     def _split(self, cells: Assignment) -> list[tuple[Map, Assignment]]:
         """Each step, with the cells as it knows them."""
         ends, source = np.cumsum(self.sizes), cells.source

@@ -58,6 +58,13 @@ class Counts(Map):
         scale, status = take_genes(self.scale, genes, 1.0), take_genes(self.status, genes, Status.SKIPPED)
         return replace(self, scale=scale, status=status)
 
+    def onto_mean(self, weights: np.ndarray) -> "Counts":
+        scale = np.vstack([self.scale, np.ones_like(self.scale[0])])
+        status = np.vstack([self.status, self.status.min(axis=0)])
+        moved = status <= Status.SHIFT_ONLY
+        back = weights @ (moved / scale) / np.maximum(weights @ moved, 1e-300)
+        return replace(self, scale=np.where(moved, scale * back, 1), status=status)
+
     def result(self, given: Form) -> Form:
         return given._replace(dtype=_DTYPE)
 

@@ -73,5 +73,10 @@ class AboveFloor(Map):
 
         return block.rewrite_dense(write, _VALUES_PER_TASK)
 
+    def onto_mean(self, weights: np.ndarray) -> "AboveFloor":
+        floor = np.vstack([self.floor, self.new_floor[0]])
+        mean = np.repeat([floor[-1] + weights @ (floor - floor[-1])], len(floor), axis=0)
+        return AboveFloor(self.inner.onto_mean(weights), floor, mean, self.tolerance)
+
     def inverse(self) -> "AboveFloor":
         return AboveFloor(self.inner.inverse(), self.new_floor, self.floor, self.tolerance)

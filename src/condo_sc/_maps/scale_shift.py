@@ -95,6 +95,19 @@ class ScaleShift(Map):
             status=np.minimum(early.status, late.status),
         )
 
+    def onto_mean(self, weights: np.ndarray) -> "ScaleShift":
+        """Each map is followed by the mean of the inverses. A batch has no say in a gene that it leaves alone."""
+        target = self.blank(1, self.scale.shape[1])
+        target.status[:] = self.status.min(axis=0)
+        arrays: dict[str, Any] = {name: np.vstack([own, target.arrays[name]]) for name, own in self.arrays.items()}
+        whole = replace(self, **arrays)
+        moved = whole.status <= Status.SHIFT_ONLY
+        shares = weights[:, None] * moved / np.maximum(weights @ moved, 1e-300)
+        scale = np.where(moved, (shares / whole.scale).sum(axis=0), 1)
+        shift = scale * whole.shift - moved * (shares * whole.shift / whole.scale).sum(axis=0)
+        unknown = np.full_like(scale, np.nan)
+        return replace(whole, scale=scale * whole.scale, shift=shift, scale_se=unknown, shift_se=unknown.copy())
+
     def inverse(self) -> "ScaleShift":
         """The map from the target back to each source, without standard errors."""
         unknown = np.full_like(self.scale, np.nan)

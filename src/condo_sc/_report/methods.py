@@ -78,6 +78,8 @@ def _sentences(adata: AnnData, correction: Correction, evidence: Assessment | No
     integrated = "strength" in options
     if integrated:
         yield f"The {n_sources + 1:,} batches of {correction.batch_key!r} were moved onto their common states."
+    elif correction._centred:
+        yield f"The batches of {correction.batch_key!r} were mapped onto their mean in each {correction.within!r}."
     else:
         yield f"{moved} mapped onto {onto} ({listing(targets)} of {correction.batch_key!r})."
     if kept := correction._notes.kept:

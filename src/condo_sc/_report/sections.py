@@ -43,7 +43,7 @@ _SCORES = {
 def design(adata: AnnData, correction: Correction, noun: str) -> Iterator[Html]:
     yield tag("h2", "The design")
     keys, overlap = correction.confounder_keys, correction.overlap
-    targets = listing(dict.fromkeys(correction._references.values()))
+    targets = "their mean" if correction._centred else listing(dict.fromkeys(correction._references.values()))
     targets = "their common states" if "strength" in correction.options else targets
     text = f"The batches in {correction.batch_key!r} were mapped onto {targets}"
     text += f", inside each level of {correction.within!r}. " if correction.within else ". "

@@ -45,8 +45,9 @@ def recognise(rows: np.ndarray, stated: Values | None = None) -> Values:
         holes = kind in (*AMOUNTS, Kind.OTHER) and _has_holes(rows, kind)
         return replace(found, size=_common_total(rows), floor=None if kind in AMOUNTS else floor, holes=holes)
     base = _base(rows, floor)
-    # The zeros of logged reads are true ones.
-    holes = base is None and stated.normalisation.get("method") != "log_cpm" and _has_holes(rows, kind)
+    # The zeros of logged reads are true ones, also once a correction has moved every cell's other values.
+    reads = stated.normalisation.get("method") == "log_cpm" or stated.cells
+    holes = base is None and not reads and _has_holes(rows, kind)
     if base is None or base == stated.base:
         base, found = stated.base, replace(found, normalisation=stated.normalisation, size=stated.size)
     size = None if base is None or floor is None else _common_total(_unlogged(rows, base, floor))

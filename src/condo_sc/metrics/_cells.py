@@ -99,7 +99,7 @@ def choose_cells(
         )
     if pair.correction is not None and batches.key == pair.correction.batch_key and target is None:
         targets = list(dict.fromkeys(pair.correction._references.values()))
-        known = [*targets, *pair.correction.sources]
+        known = list(dict.fromkeys([*targets, *pair.correction.sources]))
         if not set(targets) & set(present):
             warn(f"No cells of the target {listing(targets)} are here, so the scores compare only the other batches.")
         if len(known := [label for label in known if label in present]) > 1:

@@ -40,6 +40,8 @@ def refitted(pair: Pair, cells: Cells, before: Sample, folded: bool, options: di
             adata.obs[parts.key] = pd.Categorical.from_codes(parts.codes, pd.Index(parts.labels))
             names = np.array(cells.batches)
             arguments |= {"source": names[~cells.targets].tolist(), "target": names[cells.targets].tolist()}
+            if pair.correction._centred:
+                arguments |= {"source": None, "target": None}
     elif options.get("within"):
         arguments |= {"source": None, "target": None}
     arguments |= options

@@ -79,9 +79,11 @@ def correct(
         The genes to correct: names, a boolean array or a boolean ``var`` column. The others pass through.
     fit_on
         The cells to learn from, such as controls: a boolean array or a boolean ``obs`` column. All are corrected.
+        Samples that vary much less than the others, as pooled quality controls do, give a shift and no scale.
     within
         An ``obs`` column, such as the condition, in which the batches are nested. They are corrected inside each of
-        its levels, and the levels are never compared. `target` may then list one batch for each level.
+        its levels, and the levels are never compared. They move onto the level's mean, unless `target` lists one
+        batch for each level.
     remove
         Further technical ``obs`` columns to take out: categories, such as a plate, or numbers, such as the run order,
         which get a smooth curve in each batch. This changes the target too, and :func:`apply` needs these columns.

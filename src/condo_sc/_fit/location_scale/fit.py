@@ -35,6 +35,11 @@ def fit_location_scale(study: Study, *, scaled: bool = True, unseen: float = _UN
     design, options, summaries = study.design, study.options, study.summaries
     keep_zeros, nonnegative, shrink = bool(options.keep_zeros), bool(options.nonnegative), bool(options.shrink)
     settings = Settings(shrink, options.divergence == "forward-kl", keep_zeros, summaries[0].moments.negative, unseen)
+    if scaled and study.replicates:
+        inform(
+            "The samples in the fit vary much less than the others, as quality controls do, so they give only shifts."
+        )
+        scaled = False
     presence = Presence.of(design, summaries, shrink)
     measured, anchor, tiny = presence.measured, presence.anchors(summaries), tiny_sources(design) & scaled
     ceiling = ceiling_of(study) if shrink else np.inf
