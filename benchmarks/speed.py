@@ -68,20 +68,33 @@ def call(adata, confounders, batch_key="batch", target="v1"):
 
 
 def compile_time():
-    script = (
-        "import time, condo_sc as cs; a = cs.datasets.simulate(); cs.pp; t = time.perf_counter(); "
-        "cs.pp.correct(a, 'batch', 'cell_type', 'v2', 'v1'); print(f'{time.perf_counter() - t:.1f} s')"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        for label in ("first call ever", "first call of a later process"):
-            environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
-            print(label, subprocess.check_output([sys.executable, "-c", script], env=environment, text=True), end="")
+    """Whole processes, in wall time and in CPU time."""
+    calls = "cs.pp.correct(a, 'batch', 'cell_type', 'v2', 'v1')", "cs.pp.integrate(a, 'batch', layer_added='condo')"
+    for work in calls:
+        command = [sys.executable, "-c", f"import condo_sc as cs; a = cs.datasets.simulate(3000); {work}"]
+        with tempfile.TemporaryDirectory() as cache:
+            clocks = [os.times()]
+            for _ in range(2):
+                subprocess.run(command, env={**os.environ, "NUMBA_CACHE_DIR": cache}, check=True, capture_output=True)
+                clocks.append(os.times())
+        wall, cpu = np.diff([(now.elapsed, now.children_user + now.children_system) for now in clocks], axis=0).T
+        print(f"{work}: {wall[0]:.1f} s over {wall[1]:.1f} s = {wall[0] / wall[1]:.1f} x; CPU {cpu[0] / cpu[1]:.1f} x")
+
+
+def shallower(adata, kept=0.8):
+    """The same cells, of which the second batch has lost some detections, so that zeros are lifted."""
+    values = adata.X.copy()
+    source = values.data[values.indptr[np.argmax(adata.obs["batch"] == "v2")] :]
+    source *= np.random.default_rng(0).random(len(source), np.float32) < kept
+    values.eliminate_zeros()
+    return ad.AnnData(values, adata.obs, adata.var)
 
 
 def atlas():
     adata = cells(200_000)
     size = (adata.X.data.nbytes + adata.X.indices.nbytes) / 1e9
     calls = {keys: call(adata, keys) for keys in (("cell_type",), ("cell_type", "age"))}
+    calls["with lifts"] = call(shallower(adata), "cell_type")
     for name, timing in TIMINGS.items():
         copy = best_time(adata.X.copy, **timing)
         print(f"200,000 x 20,000, {name}: X.copy() {copy:.2f} s")

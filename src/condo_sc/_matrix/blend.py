@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .memory import InMemory
-from .rewrite import rewrite_csr
 from .rows import Rows, as_rows
 from .threads import kernel
 
@@ -58,7 +57,10 @@ def blend_stored(matrix: Rows, rows: np.ndarray, groups: Sequence[Group], out: R
     for _, places, weights, tables in groups:
         bounded &= _blend(matrix, rows[places], weights, tables, np.empty(len(tables.shared)), out)
         copied[places] = False
-    rewrite_csr(matrix, rows[copied], np.full(copied.sum(), -1), np.empty((0, 0, 3)), out)
+    nothing = Tables(
+        np.empty((0, 3)), np.empty((0, 0, 2), groups[0].tables.change.dtype if groups else out[0].dtype), 0.0
+    )
+    _blend(matrix, rows[copied], np.empty((0, 0)), nothing, np.empty(0), out)
     return bounded
 
 
@@ -83,14 +85,18 @@ def blend_all(block: InMemory, sources: np.ndarray, maps: Sequence[Source], zero
 
 @kernel
 def _blend(matrix: Rows, rows: np.ndarray, weights: np.ndarray, tables: Tables, added: np.ndarray, out: Rows) -> bool:
-    """Map some rows' non-zero values, and return whether all is finite. NaN stays NaN."""
+    """Map some rows' non-zero values, and return whether all is finite. NaN stays NaN. Empty tables only copy."""
     data, indices, indptr = matrix
     shared, ceiling, bounded = tables.shared, tables.ceiling, True
     for place in range(len(rows)):
         start, stop, new = indptr[rows[place]], indptr[rows[place] + 1], out[2][rows[place]]
         values, genes, new_values, new_genes = data[start:stop], indices[start:stop], out[0][new:], out[1][new:]
         for n in range(len(values)):
-            added[n], new_genes[n] = 0, genes[n]
+            new_values[n], new_genes[n] = values[n], genes[n]
+        if not len(shared):
+            continue
+        for n in range(len(values)):
+            added[n] = 0
         for state in range(weights.shape[1]):
             if weights[place, state]:
                 change, weight = tables.change[state], weights[place, state]

@@ -136,7 +136,7 @@ class InMemory:
     def _has_duplicates(self) -> bool:
         _, indices, indptr = self._parts
         width = self.shape[self.format == "csr"]
-        return any(self._run(lambda s: scan.has_duplicates(indices, indptr, width, s.start, s.stop), "Checking"))
+        return any(self._run(lambda s: scan.has_duplicates(indices, indptr[s.start : s.stop + 1], width), "Checking"))
 
     def _scan_rows(self, groups: np.ndarray, n_groups: int, columns: np.ndarray) -> tuple[Moments, list[scan.Seen]]:
         """Read one group at a time, so that its sums stay in the cache; a large group is read in pieces."""

@@ -171,18 +171,20 @@ def scan_csc(
     return negative, fractional, n_nonzero, n_missing
 
 
+def has_duplicates(indices: np.ndarray, indptr: np.ndarray, width: int) -> bool:
+    """Whether a row (column, for CSC) of a run stores a position twice, which stands for the sum of both."""
+    stored = indices[indptr[0] : indptr[-1]]
+    falls = np.flatnonzero(stored[1:] <= stored[:-1]) + 1 + indptr[0]
+    # Sorted positions fall only where a row begins.
+    ascending = len(falls) < len(indptr) and np.isin(falls, indptr).all()
+    return not ascending and _repeats(indices, indptr, np.full(width, -1))
+
+
 @kernel
-def has_duplicates(indices: np.ndarray, indptr: np.ndarray, width: int, start: int, stop: int) -> bool:
-    """Whether one of these rows (columns, for CSC) stores a position twice, which stands for the sum of both."""
-    last_line = np.full(width, -1)
-    for line in range(start, stop):
-        positions = indices[indptr[line] : indptr[line + 1]]
-        before, after, ascending = positions[:-1], positions[1:], True
-        for i in range(len(after)):
-            ascending &= before[i] < after[i]
-        if not ascending:
-            for position in positions:
-                if last_line[position] == line:
-                    return True
-                last_line[position] = line
+def _repeats(indices: np.ndarray, indptr: np.ndarray, last_line: np.ndarray) -> bool:
+    for line in range(len(indptr) - 1):
+        for stored in range(indptr[line], indptr[line + 1]):
+            if last_line[indices[stored]] == line:
+                return True
+            last_line[indices[stored]] = line
     return False

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._matrix.threads import kernel
 from .._summary.summary import Summary
 
 # A stratum's variance is pulled towards the batch's with the strength of this many observations.
@@ -53,38 +52,12 @@ class Conditional(NamedTuple):
 def observe(summary: Summary, genes: slice = slice(None)) -> Conditional:
     """Each stratum's own mean and moderated variance, for a block of genes."""
     moments = summary.moments[:, genes]
-    result = Conditional(*np.empty((len(Conditional._fields), *moments.mean.shape)))
-    _observe(tuple(map(np.ascontiguousarray, moments.arrays[:4])), summary.sizes, result)
-    return result
-
-
-@kernel
-def _observe(table: tuple[np.ndarray, ...], sizes: np.ndarray, out: Conditional) -> None:
-    nonzero, mean, m2, missing = table
-    n_strata, n_genes = mean.shape
-    pooled, dof = np.zeros(n_genes), np.zeros(n_genes)
-    for k in range(n_strata):
-        size = sizes[k]
-        # Loops that write few arrays compile to vector instructions.
-        for g in range(n_genes):
-            seen = size - missing[k, g]
-            out.cells[k, g], out.seen[k, g], out.dof[k, g] = seen, seen, seen - 1 if seen > 1 else 0.0
-        for g in range(n_genes):
-            detected, height = np.float64(nonzero[k, g]), mean[k, g]
-            out.detected[k, g], out.total[k, g] = detected, detected * height
-            out.squares[k, g] = m2[k, g] + detected * height * height
-        for g in range(n_genes):
-            detected, height = out.detected[k, g], mean[k, g]
-            rate = detected / (out.dof[k, g] + 1)
-            residual = m2[k, g] + detected * height * height * (1 - rate)
-            out.mean[k, g], out.residual[k, g] = rate * height, residual
-            pooled[g] += residual
-            dof[g] += out.dof[k, g]
-    for g in range(n_genes):
-        pooled[g] /= dof[g] if dof[g] > 1 else 1.0
-    for k in range(n_strata):
-        for g in range(n_genes):
-            # Zeros say little about a variance: a silent gene has none, however many cells there are.
-            own_dof, detected = out.dof[k, g], out.detected[k, g]
-            evidence, own = own_dof if own_dof < detected else detected, out.residual[k, g] / (own_dof + (own_dof == 0))
-            out.variance[k, g] = (evidence * own + PRIOR_DOF * pooled[g]) / (evidence + PRIOR_DOF)
+    seen, detected = summary.sizes[:, None] - moments.missing.astype(float), moments.nonzero.astype(float)
+    dof, total = np.maximum(seen - 1, 0), detected * moments.mean
+    rate, about_zero = detected / (dof + 1), total * moments.mean
+    mean, residual = rate * moments.mean, moments.m2 + about_zero * (1 - rate)
+    pooled = residual.sum(axis=0) / np.maximum(dof.sum(axis=0), 1)
+    # Zeros say little about a variance: a silent gene has none, however many cells there are.
+    evidence = np.minimum(dof, detected)
+    variance = (evidence * residual / np.maximum(dof, 1) + PRIOR_DOF * pooled) / (evidence + PRIOR_DOF)
+    return Conditional(seen.copy(), mean, variance, residual, dof, seen, detected, total, moments.m2 + about_zero)

@@ -5,9 +5,10 @@ import pytest
 from scipy.optimize import minimize
 from studies import PAPER, annotate, fitted
 
-from condo_sc._fit.location_scale.compare import Comparison, Settings, compare, settle
+from condo_sc._fit.location_scale.compare import Comparison, compare, settle
 from condo_sc._fit.location_scale.detection import Lift
 from condo_sc._fit.location_scale.parameters import Bounds, solve
+from condo_sc._fit.location_scale.sums import Settings
 from condo_sc._models.conditional import Conditional
 
 

@@ -55,7 +55,7 @@ class _Frame(NamedTuple):
 
 def learn_states(study: Study, states: States, sides: dict[int, StateSums]) -> dict[int, Recognition]:
     design, columns = study.design, study.columns
-    frames = {i: _frame(side, columns, study.matrix.shape[1]) for i, side in sides.items()}
+    frames = {i: _frame(side, columns, study.matrix.form) for i, side in sides.items()}
     source, place = np.full((2, len(design.cell_batch)), -1)
     state = np.where(design.cell_stratum >= 0, states.of_stratum[design.cell_stratum], -1)
     for batch, own in enumerate(states.own, 1):
@@ -77,8 +77,8 @@ def learn_states(study: Study, states: States, sides: dict[int, StateSums]) -> d
     return results
 
 
-def _frame(side: StateSums, columns: np.ndarray, width: int) -> _Frame:
-    """The frame for a matrix of `width` columns, of which the side has seen some."""
+def _frame(side: StateSums, columns: np.ndarray, form: Form) -> _Frame:
+    """The frame for a matrix of this `form`, of whose columns the side has seen some."""
     values, seen = side.observed, side.seen
     n_values, n_states = seen.sum(axis=0), (seen > 0).sum(axis=0)
     overall = (seen * values.average).sum(axis=0) / np.maximum(n_values, 1)
@@ -94,13 +94,15 @@ def _frame(side: StateSums, columns: np.ndarray, width: int) -> _Frame:
     weight *= telling >= np.sort(telling)[-_MOST_GENES:][0]
 
     def widen(array: np.ndarray) -> np.ndarray:
-        result = np.zeros((*array.shape[:-1], width))
+        result = np.zeros((*array.shape[:-1], form.width))
         result[..., columns] = array
         return result
 
-    landmarks = Landmarks.of(widen(centre), widen(np.sqrt(precision)), widen((within * precision) ** 2))
+    # In the precision in which the map stores them, so that one compiled kernel serves both.
+    parts = centre, np.sqrt(precision), (within * precision) ** 2
+    landmarks = Landmarks.of(*(widen(part).astype(form.dtype) for part in parts))
     middle = widen(centre.mean(axis=0))
-    directions = np.vstack([landmarks.centre - middle, middle]) * widen(weight)
+    directions = np.vstack([widen(centre) - middle, middle]) * widen(weight)
     return _Frame(landmarks, middle, widen(weight), directions, Directions.of(directions, middle))
 
 

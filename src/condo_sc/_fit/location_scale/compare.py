@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._models.conditional import Conditional
 from . import sums
+from .sums import Settings
 
 
 class Weighted(NamedTuple):
@@ -74,25 +75,22 @@ _N = len(Weighted._fields)
 N_FIELDS = 2 * _N + len(Contrast._fields) + 2
 
 
-class Settings(NamedTuple):
-    shrink: bool = False
-    forward: bool = False
-    keep_zeros: bool = False
-    signed: bool = True
-    unseen: float = 0.0
-    """The share of the cells to correct that are taken to be of other kinds than those compared."""
-
-
 def compare(source: Conditional, target: Conditional, prior: np.ndarray, settings: Settings) -> np.ndarray:
     """The (N_FIELDS, genes) table of a :class:`Comparison`, from two sides at the same strata."""
-    table = np.empty((N_FIELDS, source.mean.shape[1]))
-    weights = np.empty((5, *source.mean.shape))
-    weight, profile, _, per_source, per_target = weights
-    sums.weigh(source, target, prior, settings.shrink, settings.forward, settings.keep_zeros, settings.signed, weights)
-    sums.summarise(source, weight, profile, per_source, table[:_N])
-    sums.summarise(target, weight, profile, per_target, table[_N : 2 * _N])
-    sums.contrast(source, target, weights, settings.keep_zeros, table[:_N], table[_N : 2 * _N], table[2 * _N :])
-    return table
+    source, target = sums.narrowed(source), sums.narrowed(target)
+    with np.errstate(all="ignore"):  # A gene without values gives 0 / 0, which each sum replaces.
+        weights = sums.weigh(source, target, prior, settings)
+        s = Weighted(*sums.summarise(source, weights, weights.per_source))
+        t = Weighted(*sums.summarise(target, weights, weights.per_target))
+        u, aim = source.mean - s.mean, target.mean - t.mean
+        if settings.keep_zeros:
+            goal = t.mean / (np.maximum(s.rate, t.rate) + 1e-300)
+            contrast = sums.contrast_of_detected(source, target, weights, s.rate, s.height, goal)
+        else:
+            contrast = sums.contrast_of_all(u, aim, weights)
+        covariance = (weights.weight * u * aim).sum(axis=0)
+        rate_noise = sums.rate_noise(source, target, weights, (s.rate + t.rate) / 2)
+    return np.array(np.broadcast_arrays(*s, *t, *contrast, covariance, rate_noise))
 
 
 def settle(comparison: Comparison, unsmoothed: tuple[float, float], keep_zeros: bool) -> None:

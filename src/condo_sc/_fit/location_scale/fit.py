@@ -13,12 +13,13 @@ from ..._stats.shrink import pooled_share
 from ..._utils.messages import inform, listing, option, warn
 from ..states import find_states
 from ..study import Study
-from .compare import N_FIELDS, Comparison, Settings, settle
+from .compare import N_FIELDS, Comparison, settle
 from .detection import Detected, Lift, keys
 from .gap import detection_gap
 from .parameters import Bounds, solve
 from .pooling import Linker
 from .presence import Presence
+from .sums import Settings
 
 _ENTRIES_PER_BATCH, _ENTRIES = 2**15, 2**20
 _FEWEST_GENES, _MOST_GENES = 50, 2500

@@ -7,8 +7,8 @@ import numpy as np
 from ..._models.conditional import PRIOR_DOF
 from ..._stats.shrink import OUTLIER, pooled_share, shrink
 from ..._stats.trend import Estimate, Trend
-from .compare import Comparison, Settings
-from .sums import DENSE_POWER
+from .compare import Comparison
+from .sums import DENSE_POWER, Settings
 
 # Cells vary in depth, so even two halves of one batch differ in detection by this share more than chance.
 _USUAL_EXCESS = 0.1

@@ -7,10 +7,11 @@ import numpy as np
 from ..._stats.shrink import OUTLIER
 from ..._stats.trend import Trend
 from .calibration import calibrate
-from .compare import Comparison, Settings, Weighted
+from .compare import Comparison, Weighted
 from .detection import Lift
 from .gap import Detection, Gap, estimate_gap, level
 from .scale import Scale, spread_scale
+from .sums import Settings
 
 # To make up for undetected values the others are raised: freely by this factor, and beyond it as far as serves the mean
 # of this many cells.

@@ -10,7 +10,8 @@ from ..._matrix.threads import kernel
 from ..._models.base import Model
 from ..._models.conditional import Conditional
 from ..linking import link
-from .compare import Settings, compare
+from .compare import compare
+from .sums import Settings
 
 # Unless the pool brings some source's variance below this share, all are compared with the target alone. That is
 # faster, and safer when batch effects differ between types.

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..._stats.shrink import OUTLIER, pooled_share, shrink
 from ..._stats.trend import Estimate, Trend
-from .compare import Comparison, Settings, Weighted
+from .compare import Comparison, Weighted
 from .gap import Detection
-from .sums import DENSE_POWER
+from .sums import DENSE_POWER, Settings
 
 # A variance this far below the squared mean is rounding error.
 _ROUNDING = 1e-22

@@ -1,12 +1,13 @@
-"""The kernels of a comparison, which fill the rows that :mod:`.compare` names.
+"""The weighted sums over strata that fill the rows which :mod:`.compare` names.
 
-Their inner loops run over genes, choose without branching and write few arrays each, so that they compile to vector
-instructions. A stratum that a side lacks has a weight of zero.
+Arrays are (strata, genes), or (strata, 1) where all genes agree, as numbers of cells do unless there is NaN. A stratum
+that a side lacks has a weight of zero.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from ..._matrix.threads import kernel
 from ..._models.conditional import Conditional
 
 NEIGHBOURHOOD = 20.0
@@ -15,173 +16,153 @@ NEIGHBOURHOOD = 20.0
 DENSE_POWER = 4
 # A stratum's expression is pulled towards the gene's overall one with the strength of this many detections.
 _FEW_DETECTIONS = 8
+_TINY = 1e-300
 
 
-@kernel
-def _totals(side: Conditional, weight: np.ndarray) -> np.ndarray:
-    """The weighted variance, and the numbers seen and detected and the sum in the strata that have weight."""
-    out = np.zeros((4, weight.shape[1]))
-    for k in range(len(weight)):
-        for g in range(weight.shape[1]):
-            used = 1.0 if weight[k, g] > 0 else 0.0
-            out[0, g] += weight[k, g] * side.variance[k, g]
-            out[1, g] += used * side.seen[k, g]
-            out[2, g] += used * side.detected[k, g]
-            out[3, g] += used * side.total[k, g]
-    return out
+class Settings(NamedTuple):
+    shrink: bool = False
+    forward: bool = False
+    keep_zeros: bool = False
+    signed: bool = True
+    unseen: float = 0.0
+    """The share of the cells to correct that are taken to be of other kinds than those compared."""
 
 
-@kernel
-def weigh(
+class Weights(NamedTuple):
+    used: np.ndarray
+    """Whether both sides have an estimate, and the prior any weight."""
+    weight: np.ndarray
+    profile: np.ndarray
+    """The stratum's variance over the average."""
+    in_contrast: np.ndarray
+    per_source: np.ndarray
+    per_target: np.ndarray
+    """One over each side's number of cells."""
+
+
+def narrowed(side: Conditional) -> Conditional:
+    """With a single column for the counts that all genes share."""
+    counts = {"cells": side.cells, "seen": side.seen, "dof": side.dof}
+    return side._replace(**{name: part[:, :1] for name, part in counts.items() if (part == part[:, :1]).all()})
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The sum of the products over strata."""
+    return first[:, 0] @ second if first.shape[1] == 1 else np.einsum("kg,kg->g", first, second)
+
+
+def weigh(s: Conditional, t: Conditional, prior: np.ndarray, settings: Settings) -> Weights:
+    used = (s.cells > 0) & (t.cells > 0) & (prior > 0)[:, None]
+    n_s, n_t, weight = np.where(used, s.cells, 1.0), np.where(used, t.cells, 1.0), used * prior[:, None]
+    per_s, per_t = 1 / n_s, 1 / n_t
+    if settings.shrink:  # The product prior becomes 1 / (1 / n_s + 1 / n_t + 1 / NEIGHBOURHOOD).
+        weight = weight * np.sqrt(per_s * per_t) / (per_s + per_t + 1 / NEIGHBOURHOOD)
+    seen, detected = ([_dot(1.0 * used, getattr(side, name)) for side in (s, t)] for name in ("seen", "detected"))
+    from_s, trust = np.full(1, float(settings.forward)), np.ones(1)
+    if settings.shrink:
+        # Both sides inform the profile. A variance that comes from zeros tells how seldom a gene is detected, not
+        # how well it is measured, so it sets the weights only as far as the gene is free of zeros.
+        from_s = seen[0] / (seen[0] + seen[1] + _TINY)
+        trust = np.minimum(detected[0] / (seen[0] + _TINY), detected[1] / (seen[1] + _TINY)) ** DENSE_POWER
+    own, other, whole = _dot(weight, s.variance), _dot(weight, t.variance), weight.sum(axis=0)
+    from_s, from_t = from_s * (own > 0), (1 - from_s) * (other > 0)
+    profile = from_s * whole / (own + _TINY) * s.variance + from_t * whole / (other + _TINY) * t.variance
+    profile += 1 - from_s - from_t + 1e-9
+    weight = in_contrast = weight / (1 - trust + trust * profile)
+    if settings.keep_zeros and not settings.signed:
+        weight = weight * _expressed(s, t, used, (n_s, n_t), seen, detected)
+    whole = weight.sum(axis=0)
+    profile *= whole / (_dot(weight, profile) + _TINY)
+    per_weight = 1 / (whole + _TINY)
+    return Weights(used, weight * per_weight, profile, in_contrast * per_weight, per_s, per_t)
+
+
+def _expressed(
     s: Conditional,
     t: Conditional,
-    prior: np.ndarray,
-    shrink: bool,
-    forward: bool,
-    keep_zeros: bool,
-    signed: bool,
-    out: np.ndarray,
-) -> None:
-    """Each stratum's weight, its variance over the average, its weight in a contrast, and 1 / cells on each side."""
-    _, n_strata, n_genes = out.shape
-    sums = np.zeros((4, n_genes))
-    for k in range(n_strata):
-        share = prior[k]
-        for g in range(n_genes):
-            n_s, n_t = s.cells[k, g], t.cells[k, g]
-            used = (n_s > 0) & (n_t > 0) & (share > 0)
-            n_s, n_t = n_s if used else 1.0, n_t if used else 1.0
-            per_s, per_t = 1 / n_s, 1 / n_t
-            # With shrinkage, the product prior becomes 1 / (1 / n_s + 1 / n_t + 1 / NEIGHBOURHOOD).
-            w = share * np.sqrt(per_s * per_t) / (per_s + per_t + 1 / NEIGHBOURHOOD) if shrink else share
-            expected = s.seen[k, g] * (n_s * s.mean[k, g] + n_t * t.mean[k, g]) / (n_s + n_t)
-            out[0, k, g], out[3, k, g], out[4, k, g] = w if used else 0.0, per_s, per_t
-            sums[0, g] += w if used else 0.0
-            sums[1, g] += expected if used else 0.0
-    own, other, gene = _totals(s, out[0]), _totals(t, out[0]), np.empty((8, n_genes))
-    for g in range(n_genes):
-        seen, detected, total = own[1, g] + other[1, g], own[2, g] + other[2, g], own[3, g] + other[3, g]
-        from_s, trust = (1.0 if forward else 0.0), 1.0
-        if shrink:
-            # Both sides inform the profile. A variance that comes from zeros tells how seldom a gene is detected, not
-            # how well it is measured, so it sets the weights only as far as the gene is free of zeros.
-            rate_s, rate_t = own[2, g] / (own[1, g] + 1e-300), other[2, g] / (other[1, g] + 1e-300)
-            from_s, trust = own[1, g] / (seen + 1e-300), (rate_s if rate_s < rate_t else rate_t) ** DENSE_POWER
-        from_s, from_t = (from_s if own[0, g] > 0 else 0.0), (1 - from_s if other[0, g] > 0 else 0.0)
-        gene[0, g], gene[1, g] = trust, 1 - from_s - from_t + 1e-9
-        gene[2, g] = from_s * sums[0, g] / (own[0, g] + 1e-300)
-        gene[3, g] = from_t * sums[0, g] / (other[0, g] + 1e-300)
-        # If zeros stay, a stratum tells of the map as far as the source detects the gene there. Its own few cells
-        # would tie the weight to the noise in the gap, so both sides' mean, in the source's measure, is added to them.
-        height = own[3, g] / own[2, g] if own[2, g] > 0 else other[3, g] / (other[2, g] + 1e-300)
-        gene[4, g] = height if keep_zeros and not signed else 0.0
-        gene[5, g] = NEIGHBOURHOOD * (own[3, g] + height / 2) / (abs(sums[1, g]) + height / 2)
-        gene[6, g], gene[7, g] = _FEW_DETECTIONS * seen / (detected + 1e-9), _FEW_DETECTIONS * total / (detected + 1e-9)
-    for k in range(n_strata):
-        for g in range(n_genes):
-            profile = gene[1, g] + gene[2, g] * s.variance[k, g] + gene[3, g] * t.variance[k, g]
-            out[1, k, g], out[2, k, g] = profile, out[0, k, g] / (1 - gene[0, g] + gene[0, g] * profile)
-        for g in range(n_genes):
-            n_s, n_t = s.cells[k, g], t.cells[k, g]
-            both = (n_s * s.mean[k, g] + n_t * t.mean[k, g] + gene[7, g]) / (n_s + n_t + gene[6, g])
-            rate = (n_s * s.mean[k, g] + gene[5, g] * both) / ((n_s + NEIGHBOURHOOD) * gene[4, g])
-            rate = rate if (rate < 1) & (gene[4, g] > 0) else 1.0
-            w = out[2, k, g] * (rate if rate > 1e-9 else 1e-9)
-            out[0, k, g], sums[2, g], sums[3, g] = w, sums[2, g] + w, sums[3, g] + w * out[1, k, g]
-    for g in range(n_genes):
-        sums[0, g], sums[1, g] = 1 / (sums[2, g] + 1e-300), sums[2, g] / (sums[3, g] + 1e-300)
-    for part in range(3):
-        for k in range(n_strata):
-            for g in range(n_genes):
-                out[part, k, g] *= sums[part % 2, g]
+    used: np.ndarray,
+    cells: tuple[np.ndarray, np.ndarray],
+    seen: list[np.ndarray],
+    detected: list[np.ndarray],
+) -> np.ndarray:
+    """The source's rate of detection. If zeros stay, a stratum tells of the map only that far.
+
+    Its own few cells would tie the weight to the noise in the gap, so both sides' mean, in the source's measure, is
+    added to them.
+    """
+    (n_s, n_t), totals = cells, [_dot(1.0 * used, side.total) for side in (s, t)]
+    height = np.where(detected[0] > 0, totals[0] / detected[0], totals[1] / (detected[1] + _TINY))
+    own = n_s * s.mean
+    both = own + n_t * t.mean
+    expected = _dot(used * s.seen / (n_s + n_t), both)
+    strength = _FEW_DETECTIONS / (detected[0] + detected[1] + 1e-9)
+    both += strength * (totals[0] + totals[1])
+    both /= n_s + n_t + strength * (seen[0] + seen[1])
+    both *= NEIGHBOURHOOD * (totals[0] + height / 2) / (np.abs(expected) + height / 2)
+    rate = (own + both) / ((n_s + NEIGHBOURHOOD) * np.where(height > 0, height, np.nan))
+    return np.maximum(np.fmin(rate, 1), 1e-9)
 
 
-@kernel
-def summarise(c: Conditional, weight: np.ndarray, profile: np.ndarray, per_cell: np.ndarray, out: np.ndarray) -> None:
+def summarise(side: Conditional, weights: Weights, per_cell: np.ndarray) -> list[np.ndarray]:
     """The rows of a side."""
-    n_strata, n_genes = weight.shape
-    sums, pivot = np.zeros((13, n_genes)), np.zeros(n_genes)
-    for k in range(n_strata):  # Working about one of the means keeps a constant gene exactly constant.
-        for g in range(n_genes):
-            mean, earlier = c.mean[k, g], pivot[g]
-            pivot[g] = mean if weight[k, g] > 0 else earlier
-    for k in range(n_strata):
-        for g in range(n_genes):
-            w, step = weight[k, g], c.mean[k, g] - pivot[g]
-            alone = (w > 0) & (c.seen[k, g] > 0) & (c.dof[k, g] < 1e-6)
-            sums[0, g] += w * step
-            sums[1, g] += w * step * step
-            sums[2, g] += w * per_cell[k, g] * c.residual[k, g]
-            sums[3, g] += 1.0 if alone else 0.0
-        for g in range(n_genes):
-            w, dof = weight[k, g], c.dof[k, g]
-            scaled = w * per_cell[k, g] * profile[k, g]
-            sums[4, g] += scaled * dof
-            sums[5, g] += scaled * scaled * dof
-            sums[6, g] += scaled * w
-            sums[7, g] += scaled * (1 - w)
-        for g in range(n_genes):
-            each, detected = weight[k, g] * per_cell[k, g], c.detected[k, g]
-            sums[8, g] += each * c.seen[k, g]
-            sums[9, g] += each * c.total[k, g]
-            sums[10, g] += each * c.squares[k, g]
-            sums[11, g] += each * detected
-            sums[12, g] += each * each * detected
-    for g in range(n_genes):
-        mean, dof, detected = sums[0, g], sums[4, g], sums[11, g]
-        out[0, g], out[1, g] = mean + pivot[g], sums[6, g] if sums[6, g] > 0 else np.inf
-        out[2, g], out[3, g] = (sums[2, g] / dof, dof * dof / sums[5, g]) if sums[5, g] > 0 else (0.0, 0.0)
-        out[4, g], out[5, g], out[6, g] = abs(sums[1, g] - mean * mean), sums[7, g], sums[3, g]
-        rate = height = spread = number = 0.0
-        if sums[12, g] > 0:
-            rate, height, number = detected / sums[8, g], sums[9, g] / detected, detected * detected / sums[12, g]
-            spread = sums[10, g] / detected - height * height
-            spread = spread * number / (number - 1) if number > 1.01 and spread > 1e-12 * height * height else 0.0
-        out[7, g], out[8, g], out[9, g], out[10, g] = rate, height, spread, number
+    weight = weights.weight
+    # Working about one of the means keeps a constant gene exactly constant.
+    pivot = np.take_along_axis(side.mean, weights.used.argmax(axis=0)[None], axis=0)[0] * weights.used.any(axis=0)
+    step = side.mean - pivot
+    weighted, each = weight * step, weight * per_cell
+    mean, scaled = weighted.sum(axis=0), each * weights.profile
+    dof, dof_noise, mean_noise = _dot(side.dof, scaled), _dot(side.dof, scaled * scaled), _dot(scaled, weight)
+    counted = each * side.detected
+    detected, detected_noise = counted.sum(axis=0), _dot(counted, each)
+    varies, shown = dof_noise > 0, detected_noise > 0
+    height, number = _dot(each, side.total) / detected, detected * detected / detected_noise
+    spread = _dot(each, side.squares) / detected - height * height
+    return [
+        mean + pivot,
+        np.where(mean_noise > 0, mean_noise, np.inf),
+        np.where(varies, _dot(each, side.residual) / dof, 0),
+        np.where(varies, dof * dof / dof_noise, 0),
+        np.abs(_dot(weighted, step) - mean * mean),
+        _dot(scaled, 1 - weight),
+        (weights.used & (side.seen > 0) & (side.dof < 1e-6)).sum(axis=0),
+        np.where(shown, np.minimum(detected / _dot(side.seen, each), 1), 0),
+        np.where(shown, height, 0),
+        np.where(shown & (number > 1.01) & (spread > 1e-12 * height * height), spread * number / (number - 1), 0),
+        np.where(shown, number, 0),
+    ]
 
 
-@kernel
-def contrast(
-    s: Conditional,
-    t: Conditional,
-    weights: np.ndarray,
-    keep_zeros: bool,
-    source: np.ndarray,
-    target: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """The rows that follow the two sides', which are given."""
-    _, n_strata, n_genes = weights.shape
-    gene, row = np.empty((3, n_genes)), np.empty((3, n_genes))
-    for g in range(n_genes):
-        rate_s, rate_t = source[7, g], target[7, g]
-        gene[0, g], gene[1, g] = (rate_s + rate_t) * (2 - rate_s - rate_t) / 4, 1 / rate_s if rate_s > 0 else 0.0
-        gene[2, g] = target[0, g] / ((rate_s if rate_s > rate_t else rate_t) + 1e-300)
-        for part in range(len(out)):
-            out[part, g] = 0
-    for k in range(n_strata):
-        for g in range(n_genes):
-            w, u, aim = weights[0, k, g], s.mean[k, g] - source[0, g], t.mean[k, g] - target[0, g]
-            row[0, g], row[1, g], row[2, g] = w, u, aim
-            out[7, g] += w * u * aim
-        for g in range(n_genes):
-            both, found = s.seen[k, g] + t.seen[k, g], s.detected[k, g] + t.detected[k, g]
-            variance = (found * abs(both - found) + gene[0, g]) / (abs(both - 1) * both + 1)
-            out[8, g] += row[0, g] * row[0, g] * (weights[3, k, g] + weights[4, k, g]) * variance
-        for g in range(n_genes if keep_zeros else 0):
-            # Products of two different cells only, so that no cell's noise meets itself.
-            n, d, height, per_s = s.seen[k, g], s.detected[k, g], source[8, g], weights[3, k, g]
-            w, per_pair = weights[2, k, g] * (1.0 if n >= 2 else 0.0), 1 / (n * (n - 1) if n >= 2 else 1.0)
-            total, own = s.total[k, g] - d * height, s.squares[k, g] - height * (2 * s.total[k, g] - d * height)
-            rate, u = (d - 1) * n * per_pair, total * (n - 1) * per_pair
-            row[0, g], row[1, g], row[2, g] = w, u, t.mean[k, g] - gene[2, g] * rate
-            out[5, g] += w * u
-            out[6, g] += w * u * rate
-            out[1, g] += w * (total * total - own) * per_pair + w * w * per_s * per_s * per_s * d * own * gene[1, g]
-        for g in range(n_genes):
-            weighted = row[0, g] * row[1, g]
-            noise = weighted * weighted * weights[1, k, g]
-            out[0, g] += weighted * row[1, g]
-            out[2, g] += weighted * row[2, g]
-            out[3, g] += noise * weights[3, k, g]
-            out[4, g] += noise * weights[4, k, g]
+def rate_noise(s: Conditional, t: Conditional, weights: Weights, rate: np.ndarray) -> np.ndarray:
+    """Of the difference in detection, if both sides have the same rates, whose (genes,) mean is `rate`."""
+    both, found = s.seen + t.seen, s.detected + t.detected
+    variance = (found * np.abs(both - found) + rate * (1 - rate)) * weights.weight**2
+    return _dot((weights.per_source + weights.per_target) / (np.abs(both - 1) * both + 1), variance)
+
+
+def contrast_of_all(u: np.ndarray, aim: np.ndarray, weights: Weights) -> list[np.ndarray]:
+    """The rows of a contrast where zeros move, from each side's means less their average."""
+    squares, product, *noise = _contrast(weights.weight * u, u, aim, weights)
+    return [squares, np.zeros(1), product, *noise, np.zeros(1), np.zeros(1)]
+
+
+def contrast_of_detected(
+    s: Conditional, t: Conditional, weights: Weights, rate: np.ndarray, height: np.ndarray, goal: np.ndarray
+) -> list[np.ndarray]:
+    """The same where they stay, from the source's (genes,) `rate` and `height`, and the `goal` of that height.
+
+    It takes products of two different cells only, so that no cell's noise meets itself.
+    """
+    n, detected, paired = s.seen, s.detected, s.seen >= 2
+    weight, per_pair = weights.in_contrast * paired, 1 / np.where(paired, n * (n - 1), 1)
+    total = s.total - detected * height
+    own, u = s.squares - height * (s.total + total), total * ((n - 1) * per_pair)
+    others, weighted = (detected - 1) * (n * per_pair), weight * u
+    signal = _dot(per_pair, weight * (total * total - own))
+    signal += _dot(weights.per_source**3, weight * weight * detected * own) * np.where(rate > 0, 1 / rate, 0)
+    squares, product, *noise = _contrast(weighted, u, t.mean - goal * others, weights)
+    return [squares, signal, product, *noise, weighted.sum(axis=0), _dot(weighted, others)]
+
+
+def _contrast(weighted: np.ndarray, u: np.ndarray, aim: np.ndarray, weights: Weights) -> list[np.ndarray]:
+    noise = weighted * weighted * weights.profile
+    return [_dot(weighted, u), _dot(weighted, aim), _dot(weights.per_source, noise), _dot(weights.per_target, noise)]
