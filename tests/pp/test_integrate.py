@@ -114,7 +114,6 @@ def test_few_features_give_fewer_components():
         ({"strength": -1}, "from 0 to"),
         ({"strength": np.nan}, "from 0 to"),
         ({"confounder_keys": "batch"}, "is both"),
-        ({"confounder_keys": "truth", "layer_added": "a"}, "out of the genes"),
     ],
 )
 def test_mistakes_are_refused(arguments, message):
@@ -157,3 +156,16 @@ def test_real_batches_mix_and_stay_pure(data_folder):
     before, after = (benchmark["neighbourhoods"](adata, benchmark[name](adata)) for name in ("uncorrected", "condo"))
     assert 1 - after["mixing"] < (1 - before["mixing"]) / 2
     assert after["purity"] > before["purity"]
+
+
+def test_corrected_genes_keep_the_response_to_a_condition():
+    adata = cs.datasets.simulate(3000, 200, n_batches=6, skew=1, sparse=False, effect=0.5)
+    treated = adata.obs["batch"].isin(["v4", "v5", "v6"]).to_numpy()
+    adata.obs["treated"] = treated
+    adata.X[treated, :10] += 2
+    cs.pp.integrate(adata, "batch", confounder_keys="treated", layer_added="fixed")
+    before, after = (
+        pd.DataFrame(x).groupby(adata.obs["batch"].to_numpy()).mean() for x in (adata.X, adata.layers["fixed"])
+    )
+    np.testing.assert_allclose(after[3:].mean() - after[:3].mean(), before[3:].mean() - before[:3].mean(), atol=0.1)
+    assert after[3:].std().mean() < before[3:].std().mean() / 3

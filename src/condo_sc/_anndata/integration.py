@@ -31,7 +31,7 @@ from .._utils.messages import inform, noting_warnings, option, warn
 from .._values.values import AMOUNTS, Kind
 from .assignment import assign
 from .claims import Output, check_key, claim, name_record
-from .columns import read_batches, read_types, warn_of_unassigned
+from .columns import read_batches, read_labels, read_types, warn_of_unassigned
 from .correcting import EMBEDDING, for_fitted_cells
 from .delivery import Delivery
 from .genes import marked_genes, own_columns, select_genes
@@ -140,10 +140,10 @@ def plan_integration(
     key, output, gene_output = _claim(source, key_added, layer_added, copy)
     with noting_warnings() as heard:
         parts = Parts.read(source.adata, batch_key, confounder_keys)
-        if parts.conditions and gene_output is not None:
+        if len(parts.conditions) > 1 and gene_output is not None:
             raise ValueError(
-                f"{option('layer_added')} would take the conditions out of the genes. Leave it out, and then correct "
-                f"them given {key!r}, with the condition in {option('within')} or {option('confounder_keys')}."
+                f"{option('layer_added')} keeps one condition in the genes, and {option('confounder_keys')} names "
+                "several. Join them into one column."
             )
         states = find_states(source, parts, label_key, key, genes, options, n_comps)
         parts, batches = states.parts, states.batches
@@ -225,7 +225,10 @@ def _claim(
 
 
 def _correct_genes(source: Input, states: States, options: Options) -> Correction:
-    """All genes by the local map, for the largest group of batches that states tie together."""
+    """All genes by the local map, for the largest group of batches that states tie together.
+
+    With a condition, the batches of each level move onto their mean by the default map, so the response stays.
+    """
     linked = np.array(states.batches.labels)[states.groups == np.bincount(states.groups).argmax()].tolist()
     if len(linked) < 2:
         raise ValueError(
@@ -235,8 +238,12 @@ def _correct_genes(source: Input, states: States, options: Options) -> Correctio
     moved, target = (None, None) if len(linked) == len(states.groups) else (linked[1:], linked[0])
     batches = read_batches(source.adata, states.batches.key)
     request = Request(batches, states.column.to_frame(), moved, target, genes=source.genes, stated=source.stated)
+    if conditions := states.parts.conditions:
+        within = read_labels(source.adata, conditions[0].key, "confounder_keys")
+        request = replace(request, batches=batches.among(linked), source=None, target=None, within=within)
     with noting_warnings() as heard:
-        fitted = estimate(source.matrix, request, replace(options, transform_type="local"))
+        kind = "location-scale" if conditions else "local"
+        fitted = estimate(source.matrix, request, replace(options, transform_type=kind))
     return Correction._from_fit(fitted, source.genes, False, heard)
 
 

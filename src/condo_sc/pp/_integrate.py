@@ -55,7 +55,8 @@ def integrate(
         The embedding's name in place of ``X_condo``. Both ``"X_k"`` and ``"k"`` put the states in ``obs["k_state"]``.
         Without it, only the results of an earlier integration are replaced.
     layer_added
-        Also correct every gene, by the local map given the states, and write the result to this layer.
+        Also correct every gene, by the local map given the states, and write the result to this layer. With a
+        condition in `confounder_keys`, the batches of each level move onto their mean, so the response stays.
     layer, obsm, use
         What to read instead of ``X``: a layer, an uncorrected embedding such as LSI, or ``use="raw"``.
     genes
