@@ -1,7 +1,8 @@
 """Labels, confidences and places for the cells of a query, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from .._summary.summary import Summary
 from .._utils.messages import progress
 from .axes import Axes, View, components, project, sample
 from .groups import Groups
+from .measured import empty_cells
 from .mixture import Mixture
 from .strangers import Clusters, chance_of_stranger, cluster
 
@@ -46,6 +48,13 @@ class Query:
     """For each gene of the reference, its column in the matrix or -1."""
     by_batch: Groups
     """Of the genes that both have, in the reference's order."""
+    measured: np.ndarray
+    """(batches, genes) which of those genes each batch has measured."""
+
+    def places_of(self, batch: int) -> np.ndarray:
+        places = self.places.copy()
+        places[places >= 0] = np.where(self.measured[batch], self.columns, -1)
+        return places
 
     @property
     def columns(self) -> np.ndarray:
@@ -53,22 +62,33 @@ class Query:
 
 
 def annotate(query: Query, axes: Axes, reference: Groups) -> Annotation:
-    view = axes.view(query.places, reference)
-    points = project(query.matrix, view.projection)
+    shared = np.flatnonzero(query.places >= 0)
+    numbers: dict[bytes, int] = {}
+    panel = np.array([numbers.setdefault(genes.tobytes(), len(numbers)) for genes in query.measured])
+    views = [axes.view(query.places_of(batch), reference) for batch in np.unique(panel, return_index=True)[1]]
+    points = project(query.matrix, *(view.projection for view in views), sources=panel[query.batch])
+    taught = members(np.where(empty_cells(query.matrix, query.columns), -1, query.batch))
     # Samples are taken at even steps along the first axis, so that the order of the cells does not matter.
-    ordered = [cells[np.argsort(points[cells, 0], kind="stable")] for cells in members(query.batch).values()]
-    reference = reference.take(np.flatnonzero(query.places >= 0))
+    ordered = [cells[np.argsort(points[cells, 0], kind="stable")] for cells in taught.values()]
+    reference = reference.take(shared)
     labels, confidence = np.maximum(query.given, -1), (query.given >= 0).astype(np.float32)
     with serial_blas():
         batches = progress(_batches(query, ordered, len(axes.means)), len(ordered), "Mapping")
         for cells, chosen, clusters, genes in batches:
-            own, given = points[cells], query.given[cells]
+            own, given, batch = points[cells], query.given[cells], query.batch[cells[0]]
+            view = views[panel[batch]]
+            effect = _effect(query.by_batch, batch, reference, np.searchsorted(shared, view.genes), view)
             if genes is None:
-                known = chosen[given[chosen] >= 0]
-                model = Mixture.fit(own[known], given[known], view)
+                if not len(known := chosen[given[chosen] >= 0]):
+                    continue
+                model = Mixture.fit(own[known], given[known], view, effect)
             else:
-                table = Clusters(np.bincount(clusters), genes, means_by(clusters[chosen], own[chosen]))
-                model, strange = _fit(own[chosen], given[chosen], clusters[chosen], table, view, reference)
+                measured = np.flatnonzero(query.measured[batch])
+                table = Clusters(np.bincount(clusters), genes.take(measured), means_by(clusters[chosen], own[chosen]))
+                fit = partial(Mixture.fit, view=view, effect=effect)
+                model, strange = _fit(
+                    own[chosen], given[chosen], clusters[chosen], table, fit, reference.take(measured)
+                )
                 free = given == UNLABELLED
                 likeliest, chance = model.labels(own[free])
                 labels[cells[free]] = np.where(strange[clusters[free]] > 0.5, -1, likeliest)
@@ -77,14 +97,24 @@ def annotate(query: Query, axes: Axes, reference: Groups) -> Annotation:
     return Annotation(labels, confidence, points.astype(np.float32))
 
 
+def _effect(by_batch: Groups, batch: int, reference: Groups, genes: np.ndarray, view: View) -> float:
+    noise = by_batch.variance[batch] / np.maximum(by_batch.seen[batch], 1) + reference.pooled / view.sizes.sum()
+    return view.effect(by_batch.mean[batch, genes], noise[genes])
+
+
 def _fit(
-    points: np.ndarray, given: np.ndarray, clusters: np.ndarray, table: Clusters, view: View, reference: Groups
+    points: np.ndarray,
+    given: np.ndarray,
+    clusters: np.ndarray,
+    table: Clusters,
+    fit: Callable[[np.ndarray, np.ndarray], Mixture],
+    reference: Groups,
 ) -> tuple[Mixture, np.ndarray]:
     """The batch's model, refitted without strangers, and each cluster's chance of being one."""
     trusted = np.ones(len(table.sizes), bool)
     for _ in range(_ROUNDS):
         used = (given >= 0) | (trusted[clusters] & (given == UNLABELLED))
-        model = Mixture.fit(points[used], given[used], view)
+        model = fit(points[used], given[used])
         strange = chance_of_stranger(table, means_by(clusters, model.chances(points)), trusted, model, reference)
         if np.array_equal(trusted, strange <= 0.5) or (strange > 0.5).all():
             break

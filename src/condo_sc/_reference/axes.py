@@ -1,6 +1,6 @@
 """The reference's axes, where its labels lie on them, and how a query with other genes reaches them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,26 +20,39 @@ from .groups import Groups
 _SAMPLED_CELLS = 10_000
 # Keeps an axis of which the query has hardly any gene from being blown up.
 _RIDGE = 0.01
+_AXES_OF_LABELS = 50
 
 
 @dataclass(frozen=True)
 class _Filled(Operation):
-    """A projection in double precision, in which NaN counts as the centre."""
+    """Each source's projection in double precision, in which NaN counts as the centre. No source is as the first."""
 
-    projection: Projection
+    projections: Sequence[Projection]
 
     def result(self, given: Form) -> Form:
-        return Form(self.projection.loadings.shape[1], np.dtype(np.float64), False)
+        return Form(self.projections[0].loadings.shape[1], np.dtype(np.float64), False)
 
     def apply(self, block: InMemory, cells: Assignment) -> np.ndarray:
-        if np.isnan(block.values if block.format == "dense" else block.values.data).any():
-            columns, centre = self.projection.columns, self.projection.centre
-            return np.nan_to_num(block.rows(np.arange(block.shape[0]), columns) - centre) @ self.projection.loadings
-        return self.projection.project(block)
+        if len(self.projections) == 1:
+            return _fill(block, self.projections[0])
+        values = block.values.tocsr() if block.form.sparse else block.values
+        points = np.empty((block.shape[0], self.result(block.form).width))
+        for source, rows in members(np.maximum(cells.source, 0)).items():
+            points[rows] = _fill(InMemory(values[rows]), self.projections[source])
+        return points
 
 
-def project(matrix: Matrix, projection: Projection) -> np.ndarray:
-    return matrix.collect(_Filled(projection), Assignment(np.full(matrix.shape[0], -1)))
+def _fill(block: InMemory, projection: Projection) -> np.ndarray:
+    if np.isnan(block.values if block.format == "dense" else block.values.data).any():
+        values = block.rows(np.arange(block.shape[0]), projection.columns)
+        return np.nan_to_num(values - projection.centre) @ projection.loadings
+    return projection.project(block)
+
+
+def project(matrix: Matrix, *projections: Projection, sources: np.ndarray | None = None) -> np.ndarray:
+    return matrix.collect(
+        _Filled(projections), Assignment(np.full(matrix.shape[0], -1) if sources is None else sources)
+    )
 
 
 @dataclass(frozen=True)
@@ -107,7 +120,12 @@ class Axes:
         covariance = trust * covariance + (1 - trust) * np.diag(covariance.diagonal())
         covariance += np.diag(np.maximum(noise.diagonal() - (real.T @ whole @ real).diagonal(), 0))
         covariance += 1e-6 * (covariance.diagonal().mean() + self.means.var(axis=0).mean()) * np.eye(n_axes)
-        return View(Projection.onto(places[columns], self.centre[kept], loadings), means * self.carry, covariance)
+        projection = Projection.onto(places[columns], self.centre[kept], loadings)
+        inside = np.c_[rows, components(genes.mean[:, columns] - self.centre[kept], _AXES_OF_LABELS)]
+        # Of few genes, a third are left outside.
+        inside = orth(inside[:, : max(2 * len(columns) // 3, 1)], 1e-4)
+        origin, sizes = -self.centre[kept] @ loadings, genes.seen.max(axis=1)
+        return View(projection, means * self.carry, covariance, origin, np.maximum(sizes, 1), columns, inside)
 
 
 @dataclass(frozen=True)
@@ -119,6 +137,21 @@ class View:
     """(labels, axes) where new cells would fall if there were no batch effect."""
     covariance: np.ndarray
     """(axes, axes) of such cells within a label."""
+    origin: np.ndarray
+    """(axes,) where an empty cell falls."""
+    sizes: np.ndarray
+    """(labels,) numbers of cells."""
+    genes: np.ndarray
+    """The positions, among the reference's genes, of those that are read."""
+    inside: np.ndarray
+    """(genes, directions) orthonormal. They hold what a change of composition can do to a batch's mean."""
+
+    def effect(self, mean: np.ndarray, noise: np.ndarray) -> float:
+        """The size of a batch effect, in squared radii of a label, from a batch's `mean` and its sampling variance."""
+        gap = mean - self.projection.centre
+        gap -= self.inside @ (self.inside.T @ gap)
+        excess = gap @ gap - noise @ (1 - np.square(self.inside).sum(axis=1))
+        return float(max(excess, 0) / np.trace(self.covariance))
 
 
 def _discreet_axes(values: np.ndarray, labels: np.ndarray, means: np.ndarray, n_comps: int) -> np.ndarray:

@@ -22,12 +22,13 @@ from .._matrix.mapped import mapped
 from .._matrix.operation import Assignment
 from .._store.records import DEFAULT_NAME
 from .._summary.summary import summarise_groups
-from .._utils.messages import listing, noting_warnings, option, warn
+from .._utils.messages import inform, listing, noting_warnings, option, warn
 from .._values.recognise import rounding_error
 from .._values.values import SAME_SIZE_OF_A_QUERY, Values
 from .annotate import FOREIGN, UNLABELLED, Query, annotate
 from .genes import fit_genes
 from .groups import Groups
+from .measured import measured_genes
 from .reference import Reference
 
 # The share of the axes that a query's genes must hold, and the share below which labels suffer.
@@ -89,7 +90,8 @@ def _prepare(
     source: Input, reference: Reference, batches: Labels, given: Labels | None
 ) -> tuple[Query, Values, Floor | None]:
     """The query as the reference reads it, what its values are, and the floor that was taken off them."""
-    places, usual = _match_genes(source, reference), reference._values
+    places, usual = match_genes(source, reference.genes, "reference"), reference._values
+    n_matched = int((places >= 0).sum())
     labels = np.full(len(batches.codes), UNLABELLED) if given is None else _match_labels(reference, given, batches)
     probe, matrix, floor = source.probe(batches), source.matrix, None
     with source.pointing_to([usual.kind]):
@@ -102,22 +104,30 @@ def _prepare(
     ascending, advice = np.sort(places[shared]), "Map fewer batches at a time."
     own = summarise_groups(matrix, batches.codes, len(batches.labels), ascending, advice)
     own = own.take(np.searchsorted(ascending, places[shared]))
+    measured = measured_genes(own, reference._summary.take(shared))
+    if len(kept := np.flatnonzero(measured.any(axis=0))):
+        places[np.delete(shared, kept)] = -1
+        own, shared, measured = own.take(kept), shared[kept], measured[:, kept]
     with source.pointing_to([usual.kind]):
         check_query(own, reference._summary.take(shared), batches.labels, usual)
-    return Query(matrix, batches.codes, labels, places, Groups.of(own)), probe.values, floor
+    query = Query(matrix, batches.codes, labels, places, Groups.of(own), measured)
+    _check_genes(source, query, batches, reference, n_matched)
+    return query, probe.values, floor
 
 
-def _match_genes(source: Input, reference: Reference) -> np.ndarray:
-    """For each gene of the reference, its column in the query or -1."""
-    places = match_genes(source, reference.genes, "reference")
-    share = reference._axes.share(places)
+def _check_genes(source: Input, query: Query, batches: Labels, reference: Reference, n_matched: int) -> None:
+    share = min(reference._axes.share(query.places_of(batch)) for batch in range(len(batches.labels)))
     held = f"The query's genes hold only {share:.0%} of the reference's axes"
     if share < _SMALLEST_SHARE:
         raise ValueError(f"{held}. For a small panel of genes, make a reference of those genes alone.")
     warn_of_unmatched(source, reference.genes, "reference")
     if share < _SMALL_SHARE:
         warn(f"{held}, so close relatives may be confused.")
-    return places
+    if (lacking := n_matched - query.measured.sum(axis=1)).any():
+        inform(
+            f"Batch {listing(np.array(batches.labels)[lacking > 0])} has only NaN or padded zeros in up to "
+            f"{lacking.max():,} genes, which count as absent."
+        )
 
 
 def _match_labels(reference: Reference, labels: Labels, batches: Labels) -> np.ndarray:

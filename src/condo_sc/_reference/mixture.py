@@ -1,30 +1,100 @@
 """One query batch on the reference's axes: which label each cell has, and where it belongs.
 
-The model: cells of label k are Gaussian around ``gain * means[k] + shift``, with the reference's covariance times a
-factor. The batch has its own gain, shift, factor and shares of the labels.
+It is the model of cell states, with the labels as states that are held fixed. Cells of label k lie around
+``origin + gain * (means[k] - origin) + moves[k]``, with the reference's covariance times a factor. The batch's shares
+of the labels are free. Its gain and moves have Gaussian priors, as wide as the genes outside the axes suggest.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
 from .._matrix.threads import spans
+from .._states.prior import nearness
+from .._stats.gaussians import chances, log_densities
 from .axes import Axes, View
 
 _ITERATIONS = 12
 # A label with this many cells has half the say of a large one. Large ones weigh alike: each has its own effect.
 HALF_WEIGHT_CELLS = 5
+# The variances of the move that all labels share and of what only near ones share, for each unit of the effect.
+_SHIFT, _BEND, _SMALLEST_EFFECT = 0.2, 0.4, 0.005
+# The gain's variance under a large effect, and the effect at which it is half of that.
+_GAIN_VARIANCE, _HALF_EFFECT = 0.16, 0.2
+# The variance of the mean of a label of one cell, beyond what the axes' `carry` allows for.
+_MEAN_VARIANCE = 0.3
 # The priors: a gain of one, in squared deviations; no shift, in labels; the reference's spread, in cells.
-_GAIN_PRIOR, SHIFT_PRIOR, _SPREAD_PRIOR = 10.0, 0.02, 10.0
+_GAIN_PRIOR, _SHIFT_PRIOR, _SPREAD_PRIOR = 10.0, 0.02, 10.0
 # With a gain near zero, cells of one unknown type would pass for all labels at once.
 _SMALLEST_GAIN, _LARGEST_STRETCH = 0.4, 3.0
 # Labels that are fewer deviations apart than this may be one population that is cut in two.
 _DISTINCT = 5.0
-# The share at which a batch may be one population, and the log-likelihood for each cell that overrules a simpler fit.
-_MOST_CELLS, _CLEARLY_BETTER = 0.75, 3.0
-_CELLS_AT_ONCE = 2**15
+# Errors are shared by axes and by cells. So a cell counts as this many axes, and a batch as this many cells.
+_INDEPENDENT_AXES, _INDEPENDENT_CELLS = 12, 3
+# The power of a label's share in a cell's odds. At one, a common label would take the cells of a rare neighbour.
+_SAY_OF_SHARES = 0.25
+_NEAREST_STARTS, _MOST_MOVED, _CELLS_AT_ONCE = 2, 200, 2**15
+
+
+class Fit(NamedTuple):
+    """One explanation of a batch, in whitened coordinates."""
+
+    centres: np.ndarray
+    """(labels, axes)."""
+    shares: np.ndarray
+    gain: float = 1.0
+    factor: float = 1.0
+    log_prior: float = 0.0
+
+    def scores(self, points: np.ndarray, power: float = 1.0) -> np.ndarray:
+        """(cells, labels) log odds, in which the shares are raised to a `power`."""
+        return log_densities(points, self.centres, power * np.log(self.shares), self.factor)
+
+    def objective(self, points: np.ndarray) -> float:
+        """The log posterior, up to a constant."""
+        mixed = logsumexp(self.scores(points), axis=1).mean()
+        likelihood = mixed - points.shape[1] * (np.mean(points**2) / self.factor + np.log(self.factor)) / 2
+        return float(likelihood / (1 / len(points) + 1 / _INDEPENDENT_CELLS) + self.log_prior)
+
+
+@dataclass(frozen=True)
+class _Prior:
+    means: np.ndarray
+    """(labels, axes)."""
+    arms: np.ndarray
+    """(labels, axes) from an empty cell to the means. The gain stretches them."""
+    moves: np.ndarray
+    """(labels, labels) the covariance of the moves on each axis."""
+    gain_variance: float
+
+    @classmethod
+    def of(cls, view: View, whiten: np.ndarray, effect: float) -> "_Prior":
+        means, effect = view.means @ whiten, effect + _SMALLEST_EFFECT
+        moves = effect * (_SHIFT + _BEND * nearness(means)) + np.diag(_MEAN_VARIANCE / view.sizes)
+        return cls(means, means - view.origin @ whiten, moves, _GAIN_VARIANCE * effect / (effect + _HALF_EFFECT))
+
+    def update(self, points: np.ndarray, belongs: np.ndarray, n_given: int, factor: float) -> Fit:
+        """The likeliest fit, given the (cells, labels) chances that each cell `belongs` to each label."""
+        sizes = belongs.sum(axis=0) + 1e-9
+        found, held = belongs.T @ points / sizes[:, None], np.argsort(-sizes)[:_MOST_MOVED]
+        # One population's gap may as well be another type as a batch effect, however many cells show it. The evidence
+        # is in pairs of populations whose gaps agree, and in labels that were given.
+        evidence = np.square(sizes / len(points)).sum() ** -2 + n_given
+        noise = factor * ((1 + len(points) / evidence) / sizes[held] + 1 / HALF_WEIGHT_CELLS)
+        precision = np.linalg.inv(self.moves[np.ix_(held, held)] + np.diag(noise))
+        gaps, arms = (found - self.means)[held], self.arms[held]
+        pull = precision @ arms
+        growth = max((pull * gaps).sum() / ((pull * arms).sum() + 1 / self.gain_variance), _SMALLEST_GAIN - 1)
+        weights = precision @ (gaps - growth * arms)
+        moves = self.moves[:, held] @ weights
+        centres = self.means + growth * self.arms + moves
+        squares = np.square(points).sum() + sizes @ (centres * (centres - 2 * found)).sum(axis=1)
+        factor = (squares / points.shape[1] + _SPREAD_PRIOR) / (len(points) + _SPREAD_PRIOR)
+        log_prior = -((weights * moves[held]).sum() + growth**2 / self.gain_variance) / 2
+        return Fit(centres, (sizes + 0.5) / (sizes + 0.5).sum(), 1 + growth, factor, log_prior)
 
 
 @dataclass(frozen=True)
@@ -33,59 +103,57 @@ class Mixture:
     """(axes, axes) to coordinates in which the reference's covariance is the identity."""
     means: np.ndarray
     """(labels, axes) of the reference, in those coordinates."""
-    gain: float
-    shift: np.ndarray
-    factor: float
-    shares: np.ndarray
+    fits: list[Fit]
+    weights: np.ndarray
+    """The probability of each of the `fits`."""
 
     @classmethod
-    def fit(cls, points: np.ndarray, given: np.ndarray, view: View) -> "Mixture":
-        """By expectation and maximisation, from no batch effect. `given` is a cell's label if known, or else -1."""
+    def fit(cls, points: np.ndarray, given: np.ndarray, view: View, effect: float) -> "Mixture":
+        """By expectation and maximisation from several starts. `given` is a cell's label if known, or else -1."""
         whiten = np.linalg.inv(np.linalg.cholesky(view.covariance)).T
-        n_labels, n_axes = view.means.shape
-        model = cls(whiten, view.means @ whiten, 1.0, np.zeros(n_axes), 1.0, np.full(n_labels, 1 / n_labels))
-        points, labelled = points @ whiten, given >= 0
-        certain = (given[labelled, None] == np.arange(n_labels)).astype(float)
-        if labelled.any():
-            model = model._refitted(points[labelled], certain, sorted_cells=False)
-        if labelled.all():
-            return model
-
-        def converged(found: Mixture, sorted_cells: bool = False) -> Mixture:
+        prior, points, labelled = _Prior.of(view, whiten, effect), points @ whiten, given >= 0
+        means, n_given = prior.means, int(labelled.sum())
+        certain = (given[labelled, None] == np.arange(len(means))).astype(float)
+        if n_given:
+            starts = [prior.update(points[labelled], certain, n_given, 1.0)]
+        else:
+            # No batch effect; the batch holds all labels alike; it holds one of those nearest to it.
+            gaps = points.mean(axis=0) - means
+            shifts = [0, gaps.mean(axis=0), *gaps[np.argsort(np.square(gaps).sum(axis=1))[:_NEAREST_STARTS]]]
+            starts = [Fit(means + shift, np.full(len(means), 1 / len(means))) for shift in shifts]
+        fits = []
+        for fit in starts:
             for _ in range(_ITERATIONS):
-                chances = softmax(found._scores(points) + np.log(found.shares), axis=1)
-                chances[labelled] = certain
-                found = found._refitted(points, chances, sorted_cells)
-            return found
+                belongs = chances(fit.scores(points))
+                belongs[labelled] = certain
+                fit = prior.update(points, belongs, n_given, fit.factor)
+            fits.append(fit)
+        return cls(whiten, means, fits, softmax([fit.objective(points) for fit in fits]))
 
-        def better(first: Mixture, second: Mixture, margin: float) -> Mixture:
-            return second if second._likelihood(points) > first._likelihood(points) + margin else first
-
-        # A very large shift is found only from a start at which the batch is centred on the labels.
-        centred = replace(model, shift=points.mean(axis=0) - model.gain * model.means.mean(axis=0))
-        several, one = (
-            better(converged(model), converged(centred), _CLEARLY_BETTER),
-            converged(model, sorted_cells=True),
-        )
-        # A free gain and shift fit even one population a little better by cutting it into several labels.
-        return better(one, several, _CLEARLY_BETTER) if one.shares.max() > _MOST_CELLS else several
+    @property
+    def best(self) -> Fit:
+        return self.fits[self.weights.argmax()]
 
     def chances(self, points: np.ndarray) -> np.ndarray:
-        """(cells, labels). The shares count half, or a common label would take the cells of a rare neighbour."""
-        return softmax(self._scores(points @ self.whiten) + np.log(self.shares) / 2, axis=1)
+        """(cells, labels) by the best fit."""
+        return chances(self.best.scores(points @ self.whiten, 2 * _SAY_OF_SHARES))
 
     def labels(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell's likeliest label, and its probability."""
+        """Each cell's likeliest label, and its probability over all fits."""
         label, chance = np.empty(len(points), int), np.empty(len(points))
+        trust = min(_INDEPENDENT_AXES / points.shape[1], 1)
         for span in spans(len(points), _CELLS_AT_ONCE):
-            chances = self.chances(points[span])
-            label[span], chance[span] = chances.argmax(axis=1), chances.max(axis=1)
-        return label, chance
+            whitened = points[span] @ self.whiten
+            total = np.zeros((len(whitened), len(self.means)))
+            for fit, weight in zip(self.fits, self.weights, strict=True):
+                total += weight * chances(trust * fit.scores(whitened, _SAY_OF_SHARES / trust))
+            label[span], chance[span] = total.argmax(axis=1), total.max(axis=1)
+        return label, np.minimum(chance, 1)
 
     @property
     def distinct(self) -> np.ndarray:
         """(labels, labels) whether the batch's cells of two labels would form separate populations."""
-        return self.gain * cdist(self.means, self.means) > _DISTINCT * np.sqrt(self.factor)
+        return self.best.gain * cdist(self.means, self.means) > _DISTINCT * np.sqrt(self.best.factor)
 
     def place(self, points: np.ndarray, labels: np.ndarray, axes: Axes) -> np.ndarray:
         """Move the cells onto the reference's, by what those with a label show.
@@ -103,7 +171,7 @@ class Mixture:
         stretch = np.clip(np.sqrt(expected / variance), 1 / _LARGEST_STRETCH, _LARGEST_STRETCH)
 
         weights, gaps = sizes / (sizes + HALF_WEIGHT_CELLS), centres - axes.means
-        shared = weights @ gaps / (weights.sum() + SHIFT_PRIOR)
+        shared = weights @ gaps / (weights.sum() + _SHIFT_PRIOR)
         # Each label's own gap counts as far as the gaps differ by more than their noise.
         noise = (variance + expected) / np.maximum(sizes, 1)[:, None]
         spread = np.maximum(weights @ ((gaps - shared) ** 2 - noise) / weights.sum(), 0)
@@ -112,28 +180,6 @@ class Mixture:
         for span in spans(len(points), _CELLS_AT_ONCE):
             placed[span] = stretch * points[span] + self.chances(points[span]) @ moves
         return placed
-
-    def _scores(self, whitened: np.ndarray) -> np.ndarray:
-        centres = self.gain * self.means + self.shift
-        return (whitened @ centres.T - (centres**2).sum(axis=1) / 2) / self.factor
-
-    def _likelihood(self, whitened: np.ndarray) -> float:
-        """Its logarithm for the average cell, up to a constant."""
-        mixed = logsumexp(self._scores(whitened) + np.log(self.shares), axis=1).mean()
-        return float(mixed - whitened.shape[1] * (np.mean(whitened**2) / self.factor + np.log(self.factor)) / 2)
-
-    def _refitted(self, whitened: np.ndarray, chances: np.ndarray, sorted_cells: bool) -> "Mixture":
-        """For `sorted_cells` the commonest label alone tells the shift, and the gain stays one."""
-        sizes = chances.sum(axis=0) + 1e-9
-        centres, weights = chances.T @ whitened / sizes[:, None], sizes / (sizes + HALF_WEIGHT_CELLS)
-        if sorted_cells:
-            weights *= np.arange(len(sizes)) == sizes.argmax()
-        gain = float(gains(weights[None], centres, self.means, 1.0)[0])
-        shift = weights @ (centres - gain * self.means) / (weights.sum() + SHIFT_PRIOR)
-        fitted = gain * self.means + shift
-        squares = (whitened**2).sum() + sizes @ (fitted * (fitted - 2 * centres)).sum(axis=1)
-        factor = (squares / whitened.shape[1] + _SPREAD_PRIOR) / (len(whitened) + _SPREAD_PRIOR)
-        return Mixture(self.whiten, self.means, gain, shift, factor, (sizes + 1) / (sizes + 1).sum())
 
 
 def gains(weights: np.ndarray, centres: np.ndarray, means: np.ndarray, prior: float) -> np.ndarray:

@@ -53,8 +53,8 @@ def chance_of_stranger(
     sizes = clusters.sizes * trusted
     half = HALF_WEIGHT_CELLS + _FEW * sizes.sum()
     others = sizes / (np.bincount(label, sizes)[label] + half) * model.distinct[np.ix_(label, label)]
-    gain = gains(others, clusters.centres @ model.whiten, mix @ model.means, model.gain)
-    gain = np.maximum(gain, model.gain)[:, None]
+    gain = gains(others, clusters.centres @ model.whiten, mix @ model.means, model.best.gain)
+    gain = np.maximum(gain, model.best.gain)[:, None]
     others /= others.sum(axis=1, keepdims=True) + 0.15
 
     expected, variance = mix @ reference.mean, mix @ reference.variance
