@@ -106,6 +106,8 @@ class Mixture:
     fits: list[Fit]
     weights: np.ndarray
     """The probability of each of the `fits`."""
+    own_variance: float
+    """Of the part of a label's move that distant labels do not share."""
 
     @classmethod
     def fit(cls, points: np.ndarray, given: np.ndarray, view: View, effect: float) -> "Mixture":
@@ -128,7 +130,7 @@ class Mixture:
                 belongs[labelled] = certain
                 fit = prior.update(points, belongs, n_given, fit.factor)
             fits.append(fit)
-        return cls(whiten, means, fits, softmax([fit.objective(points) for fit in fits]))
+        return cls(whiten, means, fits, softmax([fit.objective(points) for fit in fits]), _BEND * effect)
 
     @property
     def best(self) -> Fit:

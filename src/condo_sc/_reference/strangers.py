@@ -23,7 +23,7 @@ _MARKERS, _STANDARD_ERRORS = 3, 2.0
 # A gene that rose in the other labels too is a marker only of what exceeds this many times their rise.
 _RESPONSE = 4.0
 # How the two kinds of evidence combine, and where the odds are even. Measured: see docs/reference.md.
-_LOSS_WEIGHT, _LARGEST_LOSS, _EVEN_ODDS, _STEEPNESS = 2.0, 0.8, 1.9, 8.0
+_LOSS_WEIGHT, _LARGEST_LOSS, _EVEN_ODDS, _STEEPNESS = 2.0, 0.8, 2.4, 8.0
 
 
 class Clusters(NamedTuple):
@@ -84,4 +84,6 @@ def chance_of_stranger(
     score = gained * np.exp(_LOSS_WEIGHT * np.clip(lost, 0, _LARGEST_LOSS)) / (1 + usual) ** power
     # A few cells are odd by chance more often than their standard errors say.
     score *= clusters.sizes / (clusters.sizes + 1)
+    # A known label makes a move of its own, which adds to the variance that a marker has to stand out from.
+    score /= np.sqrt(1 + model.own_variance)
     return expit(_STEEPNESS * np.log(np.maximum(score, 1e-9) / _EVEN_ODDS))
