@@ -33,6 +33,21 @@ def test_the_commands_do_what_python_does(run, files):
     assert cs.Correction.from_anndata(found).sources == ("a", "b")
 
 
+def test_further_keys_and_gene_symbols(run, files):
+    atlas, query = files
+    atlas.obs["time"], atlas.obsm["X_umap"] = atlas.obs["type"].cat.codes * 1.0, atlas.X[:, :2].toarray()
+    query.var["symbol"], query.var_names = query.var_names, "ENSG" + query.var_names
+    atlas.write_h5ad("atlas.h5ad")
+    query.write_h5ad("query.h5ad")
+    run("reference atlas.h5ad more.npz --label-key type --transfer-keys time X_umap")
+    run("map query.h5ad out.h5ad --reference more.npz --batch-key batch --gene-symbols symbol")
+    reference = cs.Reference.from_anndata(atlas, "type", transfer_keys=["time", "X_umap"])
+    cs.pp.map_query(query, reference, "batch", gene_symbols="symbol")
+    found = ad.read_h5ad("out.h5ad")
+    np.testing.assert_allclose(found.obs["condo_time"], query.obs["condo_time"], atol=1e-4)
+    np.testing.assert_allclose(found.obsm["X_condo_umap"], query.obsm["X_condo_umap"], atol=1e-3)
+
+
 def test_mistakes_name_the_flags_and_write_nothing(run, files, tmp_path):
     assert "--label-key" in run("map query.h5ad out.h5ad --reference atlas.npz --label-key batch", 1).err
     assert "not a saved condo_sc reference" in run("map query.h5ad out.h5ad --reference atlas.h5ad", 1).err

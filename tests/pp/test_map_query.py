@@ -202,6 +202,60 @@ def test_missing_genes_keep_labels_and_places(query, reference, expected):
     assert np.linalg.norm(found - whole) < 0.1 * np.linalg.norm(whole)
 
 
+@pytest.mark.parametrize("fill", [0, np.nan])
+def test_genes_that_a_batch_never_measured_count_as_absent(query, reference, expected, fill):
+    first, measured = (query.obs["batch"] == "a").to_numpy(), np.arange(300) % 3 > 0
+    joined = with_values(query, np.where(first[:, None] & ~measured, fill, dense(query.X)))
+    cs.pp.map_query(joined, reference, "batch")
+    with pytest.warns(UserWarning, match="genes are missing"):
+        alone = cs.pp.map_query(query[first][:, measured], reference, copy=True)
+    np.testing.assert_allclose(joined.obsm["X_condo"][first], alone.obsm["X_condo"], atol=0.05)
+    np.testing.assert_allclose(joined.obsm["X_condo"][~first], expected.obsm["X_condo"][~first], atol=0.05)
+    np.testing.assert_array_equal(joined.layers["condo"][first][:, ~measured], fill)
+
+
+@pytest.mark.parametrize("fill", [0, np.nan])
+@pytest.mark.parametrize("contain", [np.asarray, sp.csr_matrix, sp.csc_array])
+def test_empty_cells_get_no_label(query, reference, fill, contain):
+    values = dense(query.X)
+    values[:3] = fill
+    new = cs.pp.map_query(with_values(query, contain(values)), reference, "batch", copy=True)
+    assert new.obs["condo_label"][:3].isna().all()
+    assert (new.obs["condo_confidence"][:3] == 0).all()
+    assert right(new)[3:].mean() > 0.98
+
+
+@pytest.mark.filterwarnings("ignore:Nearly all cells")
+@pytest.mark.parametrize("kind", range(4))
+def test_sorted_cells_do_not_slide_onto_a_close_relative(kind):
+    rng = np.random.default_rng(kind)
+    profiles = rng.normal(5, 1, 200) + rng.normal(0, 0.25, (4, 200))
+
+    def draw(kinds, stretch):
+        # The query varies more than the atlas along the line to a relative, which a free shift cuts in two.
+        line = np.outer(rng.normal(0, stretch, len(kinds)), profiles[kind] - profiles[kind - 1])
+        obs = pd.DataFrame({"type": kinds.astype(str)}, list(map(str, range(len(kinds)))))
+        return ad.AnnData(profiles[kinds] + line + rng.normal(size=line.shape), obs)
+
+    reference = cs.Reference.from_anndata(draw(np.arange(1200) % 4, 0), "type")
+    assert right(cs.pp.map_query(draw(np.full(300, kind), 0.3), reference, copy=True)).mean() > 0.85
+
+
+def test_the_order_of_the_references_genes_does_not_matter(atlas, query, expected):
+    turned = cs.pp.map_query(query, cs.Reference.from_anndata(atlas[:, ::-1], "type"), "batch", copy=True)
+    np.testing.assert_allclose(np.abs(turned.obsm["X_condo"]), np.abs(expected.obsm["X_condo"]), atol=1e-3)
+
+
+def test_genes_are_matched_by_a_column(query, reference, expected):
+    new = query.copy()
+    new.var["symbol"], new.var_names = pd.Categorical([None, *query.var_names[1:]]), ["g0", *"E" + query.var_names[1:]]
+    with pytest.raises(KeyError, match="gene_symbols"):
+        cs.pp.map_query(new, reference, "batch", gene_symbols="name")
+    cs.pp.map_query(new, reference, "batch", gene_symbols="symbol")
+    assert_same(new, expected)
+    assert list(cs.Correction.from_anndata(new).genes) == list(new.var_names)
+
+
 def test_given_labels_are_kept_and_extended(query, reference):
     new = query.copy()
     new.obs["some"] = new.obs["type"].astype(str).where(np.arange(new.n_obs) % 4 == 0)

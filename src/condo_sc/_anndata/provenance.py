@@ -158,9 +158,14 @@ def maker(adata: AnnData, slot: Slot) -> str | None:
         if slot == Slot("obs", key):
             return None if _relabelled(adata, column(adata, "obs", key, "key_added"), entry) else entry["call"]
         if str(slot) in list(entry["with"]):
-            changed = slot.embedding and agrees(adata, slot, entry.get("witness")) is False
-            return None if changed else entry["call"]
+            witness = entry.get(witness_key(list(entry["with"]).index(str(slot))))
+            return None if slot.embedding and agrees(adata, slot, witness) is False else entry["call"]
     return None
+
+
+def witness_key(position: int) -> str:
+    """Of an embedding among the results that came with some labels: their confidence, the embedding, and any more."""
+    return "witness" if position < 2 else f"witness_{position}"
 
 
 def name_hashes(adata: AnnData) -> np.ndarray:

@@ -15,7 +15,7 @@ from .._store.records import INFERRED_KEY, loaded, records, storable, varm_keys
 from .._utils.messages import either, inform, warn
 from .claims import Output
 from .delivery import Delivery, warn_of_repeat
-from .provenance import make_witness, name_hashes, removed_from, still_holds
+from .provenance import make_witness, name_hashes, removed_from, still_holds, witness_key
 from .slots import RAW, Slot, X
 
 
@@ -78,9 +78,9 @@ def inferred_labels(adata: AnnData, call: str, given: str | None, arrays: Mappin
     entry: dict[str, Any] = {"label_key": "" if given in (None, slot.key) else given, "call": call}
     entry |= {"labels": list(labels.categories), "with": [str(other) for other, _ in others]}
     entry |= {"cells": name_hashes(adata), "codes": labels.codes.copy()}
-    for other, values in others:
+    for position, (other, values) in enumerate(others):
         if other.embedding:
-            entry["witness"] = make_witness(adata, values, np.ones(adata.n_obs, bool))
+            entry[witness_key(position)] = make_witness(adata, values, np.ones(adata.n_obs, bool))
     return Result(arrays=arrays, inferred={str(slot.key): entry})
 
 

@@ -15,9 +15,11 @@ from .tables import say
 
 
 def run_reference(args: Namespace) -> None:
-    with open_data(args, [args.label_key]) as data:
+    with open_data(args, [args.label_key], args.transfer_keys) as data:
         adata, use = data.source.adata, str(data.source.slot)
-        reference = Reference.from_anndata(adata, args.label_key, use=use, n_comps=args.n_comps, n_jobs=args.n_jobs)
+        reference = Reference.from_anndata(
+            adata, args.label_key, transfer_keys=args.transfer_keys, use=use, n_comps=args.n_comps, n_jobs=args.n_jobs
+        )
     reference.save(args.output)
     say(
         args,
@@ -30,7 +32,15 @@ def run_reference(args: Namespace) -> None:
 def run_map(args: Namespace) -> None:
     options, reference = Options(n_jobs=args.n_jobs), Reference.load(args.reference)
     with open_data(args, [args.batch_key, args.label_key], learned=reference) as data:
-        result = plan_mapping(data.source, reference, args.batch_key, args.label_key, options, args.key_added)
+        result = plan_mapping(
+            data.source,
+            reference,
+            args.batch_key,
+            args.label_key,
+            options,
+            args.key_added,
+            gene_symbols=args.gene_symbols,
+        )
         data.write(result)
     say(args, summary(result, "samples" if args.samples else "cells"), f"Wrote {str(args.output)!r}.")
     if path := labels_path(args):

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from anndata.utils import make_index_unique
 
 from .._anndata.assignment import assign
 from .._anndata.claims import check_key, claim, name_record
-from .._anndata.columns import read_batches, read_types, warn_of_unassigned
+from .._anndata.columns import column, read_batches, read_types, warn_of_unassigned
 from .._anndata.delivery import Delivery
 from .._anndata.genes import match_genes, own_columns, warn_of_unmatched
 from .._anndata.reader import Input
@@ -44,8 +45,9 @@ def plan_mapping(
     options: Options,
     key_added: str | None = None,
     copy: bool = False,
+    gene_symbols: str | None = None,
 ) -> Result:
-    """Its arrays are the labels, the confidences and the embedding."""
+    """Its arrays are the labels, the confidences and the embedding, and then whatever is transferred."""
     adata, key = source.adata, DEFAULT_NAME if key_added is None else key_added
     check_key(key)
     layer, slots = (
@@ -59,7 +61,8 @@ def plan_mapping(
     if label_key is not None and label_key == batch_key:
         raise ValueError(f"{label_key!r} is both {option('batch_key')} and {option('label_key')}. Name two columns.")
     claim(adata, [layer], "map_query", named=key_added is not None, copy=copy)
-    claim(adata, slots, "map_query", named=False, copy=copy)
+    further = [] if reference._anchors is None else [field.slot(key) for field in reference._anchors.fields]
+    claim(adata, [*slots, *further], "map_query", named=False, copy=copy)
     own_columns(source)
     output = name_record(adata, source.slot, layer)
     with noting_warnings() as heard:
@@ -68,7 +71,7 @@ def plan_mapping(
         if not (batches.codes >= 0).any():
             raise ValueError("The query has no cells" + (f" with a batch in {batch_key!r}." if batch_key else "."))
         given = None if label_key is None else read_types(adata, label_key, reference.labels)
-        query, values, floor = _prepare(source, reference, batches, given)
+        query, values, floor = _prepare(_renamed(source, gene_symbols), reference, batches, given)
         found = annotate(query, reference._axes, Groups.of(reference._summary))
         _warn_of_doubt(found.labels, query.given == UNLABELLED, batches, reference)
         labels = Labels(str(slots[0].key), reference.labels, found.labels)
@@ -77,13 +80,29 @@ def plan_mapping(
     correction = Correction._from_fit(replace(fitted, values=values), source.genes, False, heard)
     delivery = Delivery(source, output, correction, assign(adata, correction, batches), batches.key)
     arrays = dict(zip(slots, (labels.as_categorical(), found.confidence, found.points), strict=True))
-    return replace(inferred_labels(adata, "map_query", label_key, arrays), deliveries=[delivery])
+    if reference._anchors is not None:
+        arrays |= reference._anchors.transfer(found.points, found.labels, key)
+    result = inferred_labels(adata, "map_query", label_key, arrays)
+    inferred = dict(result.inferred)
+    for slot in further:
+        if isinstance(arrays[slot], pd.Categorical):
+            inferred |= inferred_labels(adata, "map_query", None, {slot: arrays[slot]}).inferred
+    return replace(result, deliveries=[delivery], inferred=inferred)
 
 
 def summary(result: Result, noun: str = "cells") -> str:
     labels = pd.Series(next(iter(result.arrays.values())))
     counts = labels.value_counts(sort=False).sort_values(ascending=False, kind="stable")
     return f"Labelled {counts.sum():,} of {len(labels):,} {noun}, as {listing(counts.index[counts > 0])}."
+
+
+def _renamed(source: Input, gene_symbols: str | None) -> Input:
+    """With the names by which genes are matched. A gene without a symbol keeps its name."""
+    if gene_symbols is None:
+        return source
+    symbols = column(source.slot.owner(source.adata), "var", gene_symbols, "gene_symbols").astype(object)
+    names = pd.Index(np.where(symbols.isna(), source.genes, symbols.astype(str)), dtype=object)
+    return replace(source, genes=make_index_unique(names))
 
 
 def _prepare(

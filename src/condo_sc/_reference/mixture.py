@@ -33,7 +33,7 @@ _SMALLEST_GAIN, _LARGEST_STRETCH = 0.4, 3.0
 # Labels that are fewer deviations apart than this may be one population that is cut in two.
 _DISTINCT = 5.0
 # Errors are shared by axes and by cells. So a cell counts as this many axes, and a batch as this many cells.
-_INDEPENDENT_AXES, _INDEPENDENT_CELLS = 12, 3
+_INDEPENDENT_AXES, _INDEPENDENT_CELLS = 10, 3
 # The power of a label's share in a cell's odds. At one, a common label would take the cells of a rare neighbour.
 _SAY_OF_SHARES = 0.25
 _NEAREST_STARTS, _MOST_MOVED, _CELLS_AT_ONCE = 2, 200, 2**15

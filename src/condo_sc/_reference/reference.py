@@ -1,6 +1,7 @@
 """An annotated data set, as the summaries that a new batch needs."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any
@@ -13,7 +14,8 @@ from .._anndata.columns import read_types
 from .._anndata.genes import marked_genes
 from .._anndata.reader import Input
 from .._anndata.slots import resolve_input
-from .._design.labels import Labels
+from .._design.labels import Labels, as_list
+from .._maps.projection import Projection
 from .._matrix.floor import Floor
 from .._matrix.mapped import mapped
 from .._matrix.moments import Moments
@@ -27,8 +29,9 @@ from .._utils.version import __version__
 from .._values.normalisation import holds_a_sample
 from .._values.recognise import LARGEST_LOG, logarithm_of, rounding_error
 from .._values.values import SAME_SIZE_OF_A_QUERY, Kind, Values
-from .axes import Axes
+from .axes import Axes, project
 from .groups import Groups
+from .transfer import Anchors, read_fields
 
 FORMAT, VERSION = "condo_sc.Reference", 2
 MAX_LABELS, MAX_AXES = 2000, 200
@@ -56,6 +59,7 @@ class Reference:
     _axes: Axes
     _values: Values
     """If they have a floor, the summary and the axes are of the values less that."""
+    _anchors: Anchors | None = None
     _exposes: bool = False
     """Whether it is from a file of version 1 that gives samples away."""
 
@@ -65,6 +69,7 @@ class Reference:
         adata: AnnData,
         label_key: str,
         *,
+        transfer_keys: str | Sequence[str] = (),
         layer: str | None = None,
         use: Any = None,
         n_comps: int = 30,
@@ -82,6 +87,10 @@ class Reference:
             Cells or samples by genes: dense, sparse, backed or dask.
         label_key
             The ``obs`` column of labels. Cells without one are left out, and so is a label of under three cells.
+        transfer_keys
+            Further ``obs`` columns, of labels or of numbers such as a pseudotime, and ``obsm`` keys such as
+            ``"X_umap"``, to give to a query. They are kept as means of small groups of cells. So is the
+            ``obsm["X_condo"]`` of :func:`~condo_sc.pp.integrate`, in whose space a query then lands.
         layer, use
             What to read instead of ``X``: a layer's name, or ``use="raw"``.
         n_comps
@@ -109,6 +118,7 @@ class Reference:
                 f"Gene names {listing(genes[genes.duplicated()].unique(), 5)} are repeated, so a query could not be "
                 "matched to them. Call var_names_make_unique() on the reference, and later on each query."
             )
+        columns = read_fields(adata, as_list(transfer_keys), labels.codes >= 0)
         _, rows, values = source.probe(replace(labels, labels=("",), codes=np.minimum(labels.codes, 0)))
         source.require(values, (Kind.LOGS, Kind.OTHER), "A reference takes log-normalised values")
         _require_one_normalisation(rows)
@@ -124,6 +134,9 @@ class Reference:
         reference = cls(
             label_key=str(label_key), labels=labels.labels, genes=genes, _summary=summary, _axes=axes, _values=values
         )
+        if columns:
+            points = project(matrix, Projection.onto(axes.columns, axes.centre, axes.loadings))
+            reference = replace(reference, _anchors=Anchors.learn(points, labels.codes, columns))
         inform(f"Made {reference}.")
         return reference
 
@@ -153,6 +166,9 @@ class Reference:
             "fractional": bool(moments.fractional),
         }
         arrays = {"sizes": self._summary.sizes, **{name: getattr(moments, name) for name in _MOMENTS}}
+        if self._anchors is not None:
+            header["anchors"], more = self._anchors.encode()
+            arrays |= more
         write_archive(path, header, arrays | {f"axes_{name}": array for name, array in vars(self._axes).items()})
 
     @classmethod
@@ -179,6 +195,8 @@ class Reference:
             few = sizes.min() < FEWEST_STORED or sizes.sum() < FEWEST_STORED * len(axes.carry)
             exposes = bool(header["schema_version"] == 1 and (few or holds_a_sample(held.normalisation)))
             parts: dict[str, Any] = {"_summary": summary, "_axes": axes, "_values": held, "_exposes": exposes}
+            if "anchors" in header:
+                parts["_anchors"] = Anchors.decode(header["anchors"], arrays, axes.means.shape)
             return cls(label_key=header["label_key"], labels=labels, genes=genes, **parts)
 
     def __repr__(self) -> str:

@@ -18,6 +18,7 @@ def map_query(
     batch_key: str | None = None,
     label_key: str | None = None,
     *,
+    gene_symbols: str | None = None,
     layer: str | None = None,
     use: Any = None,
     key_added: str | None = None,
@@ -28,6 +29,7 @@ def map_query(
 
     Normalise the query as the reference was. Genes are matched by name, in any order; a warning counts those that
     either side lacks. Cells of a distinct type that the reference lacks get no label, and are still corrected.
+    Empty cells get none either. Genes that are NaN in a whole batch, or padded with zeros, count as absent.
 
     Parameters
     ----------
@@ -41,6 +43,8 @@ def map_query(
     label_key
         An ``obs`` column of the query's own labels, spelled as the reference's are. They are kept, and only cells
         without one are labelled by expression. Give it for bulk samples.
+    gene_symbols
+        A ``var`` column to match genes by, in place of ``var_names``.
     layer, use
         What to read instead of ``X``: a layer's name, or ``use="raw"``.
     key_added
@@ -63,7 +67,10 @@ def map_query(
             From 0 to 1: the probability of the likeliest label, times that of the type being known. It is 1 for a
             label that was given.
         ``obsm["X_condo"]``
-            The cells on the reference's axes, without the batch effect.
+            The cells on the reference's axes, without the batch effect; or in the space of the atlas's ``X_condo``, if
+            it was integrated.
+        ``obs["condo_NAME"]``, ``obsm["X_condo_umap"]``
+            One for each of the reference's `transfer_keys`. The columns are missing for a cell with no label.
         ``layers["condo"]``
             Genes corrected by a scale and a shift; lazy if the query is backed or dask. Its record is in
             ``uns["condo"]`` and ``varm``, as :func:`correct` writes it.
@@ -81,6 +88,8 @@ def map_query(
             "or read a file with cs.Reference.load."
         )
     source = Input.read(query, resolve_input(layer, None, use), n_jobs, needs_genes=True)
-    result = plan_mapping(source, reference, batch_key, label_key, Options(n_jobs=n_jobs), key_added, copy)
+    result = plan_mapping(
+        source, reference, batch_key, label_key, Options(n_jobs=n_jobs), key_added, copy, gene_symbols
+    )
     inform(summary(result))
     return result.deliver(query, copy)
