@@ -46,6 +46,10 @@ def fit_genes(
     design = design_by_label(batches.among(linked or batches.labels), labels, target, reference._summary.sizes)
     order, width = np.flatnonzero(query.places >= 0)[np.argsort(query.columns)], query.matrix.shape[1]
     summaries = summarise(query.matrix, design, query.places[order])
+    for batch, summary in zip(design.batches[1:], summaries[1:], strict=True):
+        # Zeros that a batch was padded with are no values.
+        padded = ~query.measured[batches.labels.index(batch), np.argsort(query.columns)]
+        summary.moments.missing[:, padded] = summary.sizes[:, None]
     summaries[0] = _as_if_read(reference._summary.take(order), summaries[1].moments, width)
     settled = resolve(options, design, summaries, width)
     notes = Notes(reference=True, exposes=exposure(design, {}, None, 0))

@@ -19,6 +19,8 @@ from .mixture import HALF_WEIGHT_CELLS, Mixture, gains
 _CLUSTERS, _CLUSTERS_PER_LABEL = 40, 3
 # A label with less than this share of a batch may be only the edge of another population.
 _FEW = 0.03
+# The weight of the other populations at which they tell all that the batch did.
+_VOUCHED = 0.8
 _MARKERS, _STANDARD_ERRORS = 3, 2.0
 # A gene that rose in the other labels too is a marker only of what exceeds this many times their rise.
 _RESPONSE = 4.0
@@ -80,10 +82,11 @@ def chance_of_stranger(
     # What the label's most faithful cluster has gained is the batch's effect on that label.
     usual = np.where(label[:, None] == label, gained, np.inf).min(axis=1)
     # With no other population to go by, nearly all of the gain may be the batch's.
-    power = np.interp(others.sum(axis=1), [0, 0.8], [0.9, 0.5])
+    power = np.interp(others.sum(axis=1), [0, _VOUCHED], [0.9, 0.5])
     score = gained * np.exp(_LOSS_WEIGHT * np.clip(lost, 0, _LARGEST_LOSS)) / (1 + usual) ** power
     # A few cells are odd by chance more often than their standard errors say.
     score *= clusters.sizes / (clusters.sizes + 1)
     # A known label makes a move of its own, which adds to the variance that a marker has to stand out from.
-    score /= np.sqrt(1 + model.own_variance)
+    # Only other populations can vouch for its size, since a stranger's own markers look like a batch effect.
+    score /= np.sqrt(1 + model.own_variance * np.minimum(others.sum(axis=1) / _VOUCHED, 1))
     return expit(_STEEPNESS * np.log(np.maximum(score, 1e-9) / _EVEN_ODDS))
