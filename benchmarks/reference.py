@@ -27,6 +27,8 @@ STUDIES = {
     "cellbench_rnamix": ("batch", "mixture", None, []),
     "pbmc_3chemistries": ("batch", "cell_type", "nUMI", ["B", "NK"]),
     "onek1k": ("batch", "cell_type", None, ["bmem", "cd4nc"]),
+    "worm_embryo": ("batch", "cell_type", "size", []),
+    "cortex_interneurons": ("batch", "cell_type", None, []),
 }
 
 
@@ -41,7 +43,8 @@ def load(folder, study, batch, label, library):
     values = sp.csr_matrix(sp.diags(1e4 / sizes) @ counts, dtype=np.float32).log1p()
     whole = ad.AnnData(values[keep], obs=obs[keep])
     largest = (whole.obs["batch"] == whole.obs["batch"].mode()[0]).to_numpy()
-    return whole[largest].copy(), whole[~largest].copy()
+    held = whole.obs["truth"][largest].value_counts()
+    return whole[largest].copy(), whole[~largest & whole.obs["truth"].isin(held.index[held >= 10])].copy()
 
 
 def mapped(atlas, query, label_key=None):
@@ -65,6 +68,16 @@ def mixing(first, second, first_types, second_types):
     return np.mean(shares)
 
 
+def sorted_cells(atlas, query):
+    """The share that is right when each type of the query's largest batch is mapped alone, if it has 30 cells."""
+    batch = query[query.obs["batch"] == query.obs["batch"].mode()[0]]
+    sizes = batch.obs["truth"].value_counts()
+    labels = {
+        name: mapped(atlas, batch[batch.obs["truth"] == name]).obs["condo_label"] for name in sizes.index[sizes >= 30]
+    }
+    return np.mean([(label == name).mean() for name, label in labels.items()])
+
+
 def score(atlas, query):
     result, truth = mapped(atlas, query), query.obs["truth"].to_numpy(str)
     label, types = result.obs["condo_label"], atlas.obs["truth"].to_numpy(str)
@@ -75,6 +88,7 @@ def score(atlas, query):
     return {
         "right": by_type(right, query),
         "unlabelled": by_type(label.isna(), query),
+        "sorted": sorted_cells(atlas, query),
         "10 neighbours": by_type(KNeighborsClassifier(10).fit(before[0], types).predict(before[1]) == truth, query),
         "sure": sure.mean(),
         "right if sure": right[sure].mean(),

@@ -109,7 +109,7 @@ def _prepare(
     source: Input, reference: Reference, batches: Labels, given: Labels | None
 ) -> tuple[Query, Values, Floor | None]:
     """The query as the reference reads it, what its values are, and the floor that was taken off them."""
-    places, usual = match_genes(source, reference.genes, "reference"), reference._values
+    places, usual = _match_genes(source, reference), reference._values
     n_matched = int((places >= 0).sum())
     labels = np.full(len(batches.codes), UNLABELLED) if given is None else _match_labels(reference, given, batches)
     probe, matrix, floor = source.probe(batches), source.matrix, None
@@ -130,18 +130,31 @@ def _prepare(
     with source.pointing_to([usual.kind]):
         check_query(own, reference._summary.take(shared), batches.labels, usual)
     query = Query(matrix, batches.codes, labels, places, Groups.of(own), measured)
-    _check_genes(source, query, batches, reference, n_matched)
+    _check_measured(query, batches, reference, n_matched)
     return query, probe.values, floor
 
 
-def _check_genes(source: Input, query: Query, batches: Labels, reference: Reference, n_matched: int) -> None:
-    share = min(reference._axes.share(query.places_of(batch)) for batch in range(len(batches.labels)))
-    held = f"The query's genes hold only {share:.0%} of the reference's axes"
-    if share < _SMALLEST_SHARE:
-        raise ValueError(f"{held}. For a small panel of genes, make a reference of those genes alone.")
+def _match_genes(source: Input, reference: Reference) -> np.ndarray:
+    """For each gene of the reference, its column in the query or -1."""
+    places = match_genes(source, reference.genes, "reference")
+    _require_share(reference._axes.share(places))
     warn_of_unmatched(source, reference.genes, "reference")
+    return places
+
+
+def _require_share(share: float) -> None:
+    if share < _SMALLEST_SHARE:
+        raise ValueError(
+            f"The query's genes hold only {share:.0%} of the reference's axes. For a small panel of genes, make a "
+            "reference of those genes alone."
+        )
+
+
+def _check_measured(query: Query, batches: Labels, reference: Reference, n_matched: int) -> None:
+    share = min(reference._axes.share(query.places_of(batch)) for batch in range(len(batches.labels)))
+    _require_share(share)
     if share < _SMALL_SHARE:
-        warn(f"{held}, so close relatives may be confused.")
+        warn(f"The query's genes hold only {share:.0%} of the reference's axes, so close relatives may be confused.")
     if (lacking := n_matched - query.measured.sum(axis=1)).any():
         inform(
             f"Batch {listing(np.array(batches.labels)[lacking > 0])} has only NaN or padded zeros in up to "
