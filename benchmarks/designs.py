@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/designs.py FOLDER [counts] [combat_seq] [cells] [drift] [within] [proteins]
 
-docs/designs.md says where FOLDER's files come from. `combat_seq` needs the package inmoose.
+docs/accuracy.md says where FOLDER's files come from. `combat_seq` needs the package inmoose.
 """
 
 import sys

@@ -81,7 +81,7 @@ def test_a_fresh_command_knows_the_codecs_and_prints_any_label(tmp_path):
     adata.obs["group"] = adata.obs["group"].replace("case", "IFN\N{GREEK SMALL LETTER GAMMA}")
     with h5py.File(save(adata, tmp_path / "in.h5ad"), "r+") as file:
         ad.io.write_elem(file, "X", adata.X, dataset_kwargs=dict(hdf5plugin.Zstd()))
-        ad.io.write_elem(file, "layers/other", adata.X, dataset_kwargs=dict(hdf5plugin.Blosc2()))
+        ad.io.write_elem(file["layers"], "other", adata.X, dataset_kwargs=dict(hdf5plugin.Blosc2()))
     arguments = shlex.split("test in.h5ad \u57fa.csv --log-cpm --key group --reference control --group IFN\u03b3")
     program = [sys.executable, "-c", "import sys; from condo_sc._cli import main; sys.exit(main())", *arguments]
     printed = subprocess.check_output(program, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"})

@@ -1,4 +1,4 @@
-"""From the scores to a plain judgement. docs/checking.md states these rules."""
+"""From the scores to a plain judgement. docs/checking.md explains the verdicts."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
