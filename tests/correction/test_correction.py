@@ -160,6 +160,15 @@ def test_format_version_2_opens_whole(name):
     assert adata.uns[name]["schema_version"] == 2
 
 
+@pytest.mark.parametrize("name", ["lifting", "local", "within", "drift", "X_condo"])
+def test_format_version_3_opens_whole(name):
+    adata = ad.read_h5ad(FORMATS / "v3.h5ad")
+    expected = (adata.obsm if name in adata.obsm else adata.layers)[name]
+    for correction in (cs.Correction.load(FORMATS / f"v3-{name}.npz"), cs.Correction.from_anndata(adata, name)):
+        assert rmse(cs.pp.apply(adata, correction, out=True), expected) < 1e-5
+    assert adata.uns[name]["schema_version"] == 3
+
+
 def test_an_embeddings_correction_is_not_applied_to_genes():
     adata = annotate(np.zeros((720, 3)), **skewed().adata.obs)
     adata.obsm["X_pca"] = skewed(n_genes=3).adata.X
