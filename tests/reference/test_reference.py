@@ -51,9 +51,13 @@ def test_the_file_holds_no_cells_and_no_pickle(atlas, saved):
         assert atlas.obs_names[0].encode() not in archive["header"].tobytes()
 
 
-def test_version_1_opens_and_labels():
-    reference, query = cs.Reference.load(FORMATS / "reference-v1.npz"), tissue([20] * 5, "new", bias=0.3, n_genes=100)
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_opens_and_labels(version):
+    reference = cs.Reference.load(FORMATS / f"reference-v{version}.npz")
+    query = tissue([20] * 5, "new", bias=0.3, n_genes=100)
     cs.pp.map_query(query, reference)
+    if version > 1:
+        np.testing.assert_allclose(query.obs["condo_rank"], [TYPES.index(one) for one in query.obs["type"]])
     assert (reference.label_key, list(reference.labels)) == ("type", TYPES)
     assert list(query.obs["condo_label"]) == list(query.obs["type"])
 

@@ -111,6 +111,7 @@ def _choose_target(evidence: Evidence, options: Options, n_candidates: int, anno
     bound = keeps_zeros(options, evidence.summaries, evidence.matrix.shape[1])
     best = best_target(evidence, n_candidates) if bound else 0
     why = "the others can reach it best" if best else "it covers the others best"
-    if announce:  # The user did not ask for this choice and it shapes the result, so it shows at the default log level.
+    # The user did not ask for this choice and it shapes the result, so it shows at the default log level.
+    if announce and len(evidence.design.batches) > 1:
         logger.warning(f"Using batch {evidence.design.batches[best]!r} as the target, as {why}.")
     return best

@@ -24,7 +24,7 @@ _VOUCHED = 0.8
 _MARKERS, _STANDARD_ERRORS = 3, 2.0
 # A gene that rose in the other labels too is a marker only of what exceeds this many times their rise.
 _RESPONSE = 4.0
-# How the two kinds of evidence combine, and where the odds are even. Measured: see docs/reference.md.
+# How the two kinds of evidence combine, and where the odds are even. Measured: see docs/accuracy.md.
 _LOSS_WEIGHT, _LARGEST_LOSS, _EVEN_ODDS, _STEEPNESS = 2.0, 0.8, 2.4, 8.0
 
 

@@ -162,7 +162,7 @@ def _settle_one_sided(mapping: Lifting, presence: Presence, study: Study) -> Non
     warn(
         f"Only one side detects {mapping.one_sided.any(axis=0).sum():,} genes. {' '.join(told)} The column 'one_sided' "
         "of the parameters marks them all. If their zeros stand for values that were not measured, as after an outer "
-        f"join, leave them out with {option('genes')}, or pass {option('keep_zeros', True)}."
+        f"join, set them to NaN. In correct or fit, {option('genes')} or {option('keep_zeros', True)} will do too."
     )
 
 
