@@ -166,5 +166,5 @@ def test_an_option_that_cannot_be_honoured_is_an_error(options, message):
 def test_the_examples_in_the_manual_run():
     page = (Path(__file__).parents[2] / "docs" / "variants.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), names := {})
-    assert np.mean(names["predicted"] == names["new_types"]) > 0.9
+    assert np.mean(names["predicted"] == names["new"].obs["cell_type"]) > 0.9
     assert names["adapter"].matrix_.shape == (19, 10)
