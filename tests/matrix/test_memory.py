@@ -123,7 +123,7 @@ def test_a_dense_result_that_cannot_fit_is_refused(monkeypatch):
 
 
 def test_kernels_compile_where_nothing_can_be_cached():
-    script = "import condo_sc._matrix.rewrite as r; assert r._mapped(1.0, 2.0, 3.0, 0.0, True) == 5"
+    script = "import numpy as np, condo_sc._matrix.rows as r; assert r.as_rows(np.eye(2))[2][-1] == 2"
     # The only place that this locator accepts is a folder named by a variable, which is left empty.
     environment = {**os.environ, "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)

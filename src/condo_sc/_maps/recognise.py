@@ -39,12 +39,17 @@ class Landmarks(NamedTuple):
         return cls(centre, sharpness, load, float(load.sum(dtype=float)), empty)
 
 
-@kernel
 def squared_lengths(matrix: Rows, cells: np.ndarray, weight: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """(cells,) weighted squared distances from the origin, less that of a cell of zeros."""
+    _sum_squares(matrix, cells, weight, origin, result := np.empty(len(cells)))
+    return result
+
+
+@kernel
+def _sum_squares(matrix: Rows, cells: np.ndarray, weight: np.ndarray, origin: np.ndarray, result: np.ndarray) -> None:
     data, indices, indptr = matrix
-    result = np.empty(len(cells))
-    for place, cell in enumerate(cells):
+    for place in range(len(cells)):
+        cell = cells[place]
         values, genes = data[indptr[cell] : indptr[cell + 1]], indices[indptr[cell] : indptr[cell + 1]]
         total = 0.0
         for n in range(len(values)):
@@ -52,35 +57,37 @@ def squared_lengths(matrix: Rows, cells: np.ndarray, weight: np.ndarray, origin:
             value = origin[gene] if values[n] != values[n] else values[n]
             total += weight[gene] * value * (value - 2 * origin[gene])
         result[place] = total
-    return result
 
 
-@kernel
 def distances(matrix: Rows, cells: np.ndarray, states: np.ndarray, landmarks: Landmarks) -> np.ndarray:
     """(cells,) the log of each one's distance from the centre of its state.
 
     It sums fourth powers, since a type differs from the next in a few genes by much, and depth in all by a little.
     """
-    data, indices, indptr = matrix
-    sharpness, load, whole = landmarks.sharpness, landmarks.load, landmarks.whole
-    result = np.empty(len(cells))
-    for place, cell in enumerate(cells):
-        centre = landmarks.centre[states[place]]
-        values, genes = data[indptr[cell] : indptr[cell + 1]], indices[indptr[cell] : indptr[cell + 1]]
-        total, counted = landmarks.empty[states[place]], whole
-        for n in range(len(values)):
-            gene, value = np.uintp(genes[n]), np.float64(values[n])
-            if value != value:
-                value, counted = np.float64(centre[gene]), counted - load[gene]
-            total += _fourth(value - centre[gene], sharpness[gene]) - _fourth(np.float64(centre[gene]), sharpness[gene])
-        result[place] = np.log(max(total, 1e-6) / max(counted, 1e-6)) / 4
-    return result
+    total, counted = landmarks.empty[states], np.full(len(cells), landmarks.whole)
+    _add_fourth_powers(matrix, cells, states, landmarks, total, counted)
+    return np.log(np.maximum(total, 1e-6) / np.maximum(counted, 1e-6)) / 4
 
 
 @kernel
-def _fourth(deviation: float, sharpness: float) -> float:
-    square = min((deviation * sharpness) ** 2, _FARTHEST**2)
-    return square * square
+def _add_fourth_powers(
+    matrix: Rows, cells: np.ndarray, states: np.ndarray, landmarks: Landmarks, totals: np.ndarray, counted: np.ndarray
+) -> None:
+    """Put each stored value's power in place of a zero's, and take the load of each NaN from `counted`."""
+    (data, indices, indptr), most = matrix, _FARTHEST * _FARTHEST
+    for place in range(len(cells)):
+        centre, total = landmarks.centre[states[place]], totals[place]
+        for n in range(np.uintp(indptr[cells[place]]), np.uintp(indptr[cells[place] + 1])):
+            gene, value = np.uintp(indices[n]), np.float64(data[n])
+            middle, sharpness = np.float64(centre[gene]), landmarks.sharpness[gene]
+            if value != value:
+                value = middle
+                counted[place] -= landmarks.load[gene]
+            new, old = (value - middle) * sharpness, middle * sharpness
+            new, old = new * new, old * old
+            new, old = most if new > most else new, most if old > most else old
+            total += new * new - old * old
+        totals[place] = total
 
 
 class Classifier(NamedTuple):

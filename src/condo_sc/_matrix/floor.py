@@ -51,15 +51,18 @@ def _note_minima(
             low[gene] = value if value < low[gene] else low[gene]
 
 
-@kernel
 def lower(values: np.ndarray, batch: np.ndarray, floor: np.ndarray, tolerance: float) -> np.ndarray:
     """Dense values less their batch's floor, as a new float64 array."""
-    result = np.empty(values.shape)
+    _lower(values, batch, floor, tolerance, result := np.empty(values.shape))
+    return result
+
+
+@kernel
+def _lower(values: np.ndarray, batch: np.ndarray, floor: np.ndarray, tolerance: float, result: np.ndarray) -> None:
     for row in range(len(values)):
         for gene in range(values.shape[1]):
             height = values[row, gene] - floor[max(batch[row], 0), gene]
             result[row, gene] = values[row, gene] if batch[row] < 0 else 0.0 if abs(height) <= tolerance else height
-    return result
 
 
 @kernel

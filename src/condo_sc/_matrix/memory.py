@@ -1,6 +1,7 @@
 """Dense, CSR and CSC matrices that are held in memory."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,9 +64,7 @@ class InMemory:
         if self.format == "csc":
             table, places = Moments.empty(n_groups, len(columns)), np.full(self.shape[1], -1)
             places[columns] = np.arange(len(columns))
-            flags = self._run(
-                lambda s: scan.scan_csc(*self._parts, groups, places, table.arrays, s.start, s.stop), "Reading"
-            )
+            flags = self._run(partial(scan.scan_csc, self._parts, groups, places, table.arrays), "Reading")
         else:
             table, flags = self._scan_rows(groups, n_groups, columns)
         for seen in flags:
@@ -157,7 +156,7 @@ class InMemory:
             line = tuple(array[slot] for array in table.arrays)
             if self.format == "dense":
                 return scan.scan_dense(self.values, rows, columns, line)
-            return scan.scan_csr(*self._parts, self.shape[1], rows, columns, line)
+            return scan.scan_csr(self._parts, self.shape[1], rows, columns, line)
 
         flags = run(read, tasks, self.n_jobs, "Reading")
         if continued:
@@ -173,7 +172,9 @@ class InMemory:
             if self.format == "csc":
                 stored = slice(indptr[span.start], indptr[span.stop])
                 out[1][stored] = indices[stored]
-                return rewrite.rewrite_csc(*self._parts, np.arange(span.start, span.stop), sources, table, out[0])
+                # Entry 0 stays the identity, so that cells of source -1 need no branch.
+                genes, by_source = np.arange(span.start, span.stop), np.tile([1, 0, -np.inf], (len(table) + 1, 1))
+                return rewrite.rewrite_csc(self._parts, genes, sources, table, by_source, out[0])
             rows = span.start + order_by_group(sources[span])
             return rewrite.rewrite_csr(self._parts, rows, sources[rows].astype(np.int64), table, out)
 

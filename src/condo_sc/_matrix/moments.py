@@ -107,7 +107,8 @@ class Moments:
 def _merge(into: tuple[np.ndarray, ...], other: tuple[np.ndarray, ...], groups: np.ndarray) -> None:
     nonzero, mean, m2, missing, largest = into
     more_nonzero, more_mean, more_m2, more_missing, more_largest = other
-    for row, group in enumerate(groups):
+    for row in range(len(groups)):
+        group = np.uintp(groups[row])
         for gene in range(mean.shape[1]):
             if more_missing[row, gene] > 0:
                 missing[group, gene] += more_missing[row, gene]

@@ -39,7 +39,13 @@ class Directions(NamedTuple):
 
     def project(self, matrix: Rows, cells: np.ndarray) -> np.ndarray:
         """(cells, axes) their coordinates."""
-        return (_multiply_rows(matrix, cells, self) - self.origin @ self.table)[:, : self.n_axes]
+        return self.products(matrix, cells) - (self.origin @ self.table)[: self.n_axes]
+
+    def products(self, matrix: Rows, cells: np.ndarray) -> np.ndarray:
+        """The same, from zero instead of the origin."""
+        out, room = np.zeros((len(cells), self.table.shape[1])), len(self.origin) + 4
+        _multiply_rows(matrix, cells, self, np.zeros(room), np.zeros(room, np.uint32), out)
+        return out[:, : self.n_axes]
 
 
 def multiply(block: InMemory, columns: np.ndarray, loadings: np.ndarray) -> np.ndarray:
@@ -56,8 +62,7 @@ def multiply(block: InMemory, columns: np.ndarray, loadings: np.ndarray) -> np.n
             with np.errstate(invalid="ignore", over="ignore"):
                 points[span] = values[span].take(columns, axis=1) @ loadings
         else:
-            cells = np.arange(span.start, span.stop)
-            points[span] = _multiply_rows(as_rows(values), cells, directions)[:, : directions.n_axes]
+            points[span] = directions.products(as_rows(values), np.arange(span.start, span.stop))
 
     with serial_blas():
         run(work, spans(n_cells, _VALUES_PER_TASK * n_cells // max(values.size, 1)), block.n_jobs, "Projecting")
@@ -65,12 +70,14 @@ def multiply(block: InMemory, columns: np.ndarray, loadings: np.ndarray) -> np.n
 
 
 @kernel
-def _multiply_rows(matrix: Rows, cells: np.ndarray, directions: Directions) -> np.ndarray:
+def _multiply_rows(
+    matrix: Rows, cells: np.ndarray, directions: Directions, x: np.ndarray, rows: np.ndarray, result: np.ndarray
+) -> None:
+    """`x` and `rows` are room for the values of a cell's involved genes, and their rows of the table."""
     data, indices, indptr = matrix
     row, table, origin = directions.row, directions.table, directions.origin
-    result = np.zeros((len(cells), table.shape[1]))
-    x, rows = np.zeros(len(origin) + 4), np.zeros(len(origin) + 4, np.uint32)
-    for place, cell in enumerate(cells):
+    for place in range(len(cells)):
+        cell = cells[place]
         values, genes = data[indptr[cell] : indptr[cell + 1]], indices[indptr[cell] : indptr[cell + 1]]
         n_involved, out = 0, result[place]
         for n in range(len(values)):
@@ -87,14 +94,15 @@ def _multiply_rows(matrix: Rows, cells: np.ndarray, directions: Directions) -> n
             a, b, c, d, i, j, k, m = x[n], x[n + 1], x[n + 2], x[n + 3], rows[n], rows[n + 1], rows[n + 2], rows[n + 3]
             for axis in range(len(out)):
                 out[axis] += (a * table[i, axis] + b * table[j, axis]) + (c * table[k, axis] + d * table[m, axis])
-    return result
 
 
 @kernel
 def _multiply_columns(
     data: np.ndarray, cells: np.ndarray, starts: np.ndarray, place: np.ndarray, loadings: np.ndarray, out: np.ndarray
 ) -> None:
-    for gene in np.flatnonzero(place >= 0):
+    for gene in range(len(place)):
+        if place[gene] < 0:
+            continue
         loading = loadings[place[gene]]
         for stored in range(starts[gene], starts[gene + 1]):
             value, point = data[stored], out[cells[stored]]

@@ -7,10 +7,10 @@ copy as it is. NaN stays NaN. Each kernel returns whether all that it computed i
 import numpy as np
 
 from .rows import Rows
-from .threads import kernel
+from .threads import kernel, subroutine
 
 
-@kernel
+@subroutine
 def _mapped(value: float, scale: float, shift: float, floor: float, keep_zeros: bool) -> float:
     result = scale * value + shift
     result = floor if result < floor else result
@@ -61,18 +61,11 @@ def rewrite_csr(matrix: Rows, rows: np.ndarray, sources: np.ndarray, table: np.n
 
 @kernel
 def rewrite_csc(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    genes: np.ndarray,
-    sources: np.ndarray,
-    table: np.ndarray,
-    out: np.ndarray,
+    matrix: Rows, genes: np.ndarray, sources: np.ndarray, table: np.ndarray, by_source: np.ndarray, out: np.ndarray
 ) -> bool:
+    """`by_source` is room for one gene's part of the table, after a first row for the cells of source -1."""
+    data, indices, indptr = matrix
     bounded = True
-    # Entry 0 is the identity, so that cells of source -1 need no branch.
-    by_source = np.empty((len(table) + 1, 3))
-    by_source[0, 0], by_source[0, 1], by_source[0, 2] = 1.0, 0.0, -np.inf
     for gene in genes:
         for source in range(len(table)):
             for part in range(3):

@@ -14,18 +14,19 @@ Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 def as_rows(values: Any, dtype: np.dtype | None = None) -> Rows:
     """Some cells, dense or sparse, in the form that the kernels read."""
     if not sp.issparse(values):
-        return _compress(np.ascontiguousarray(values, dtype))
+        values = np.ascontiguousarray(values, dtype)
+        data, indices = np.empty(values.size + 1, values.dtype), np.empty(values.size + 1, np.int32)
+        _compress(values, matrix := (data, indices, np.zeros(len(values) + 1, np.int32)))
+        return matrix
     values = values.tocsr()
     return np.asarray(values.data, dtype), values.indices, values.indptr
 
 
 @kernel
-def _compress(matrix: np.ndarray) -> Rows:
-    data, indices = np.empty(matrix.size + 1, matrix.dtype), np.empty(matrix.size + 1, np.int32)
-    indptr, n_stored = np.zeros(len(matrix) + 1, np.int32), 0
+def _compress(matrix: np.ndarray, out: Rows) -> None:
+    (data, indices, indptr), n_stored = out, 0
     for row in range(len(matrix)):
         for gene in range(matrix.shape[1]):
             data[n_stored], indices[n_stored] = matrix[row, gene], gene
             n_stored += matrix[row, gene] != 0
         indptr[row + 1] = n_stored
-    return data, indices, indptr

@@ -8,13 +8,14 @@ one is a fraction, and how many are non-zero and NaN.
 
 import numpy as np
 
-from .threads import kernel
+from .rows import Rows
+from .threads import kernel, subroutine
 
 Table = tuple[np.ndarray, ...]
 Seen = tuple[bool, bool, int, int]
 
 
-@kernel
+@subroutine
 def _add(sums: np.ndarray, missing: np.ndarray, slots: np.ndarray, values: np.ndarray) -> tuple[bool, bool]:
     """Add values to their slots, but for those of slot -1. Returns whether one is negative, and one a fraction."""
     negative = fractional = False
@@ -53,112 +54,103 @@ def _store(sums: np.ndarray, absent: np.ndarray, slots: np.ndarray, table: Table
     return n_nonzero, n_missing
 
 
-@kernel
-def _plus(count: float, top: float, total: float, squares: float, value: float) -> tuple[float, float, float, float]:
-    x = np.float64(value)
-    return count + 1, x if x > top else top, total + x, squares + x * x
+def scan_csr(matrix: Rows, width: int, rows: np.ndarray, genes: np.ndarray, line: Table) -> Seen:
+    """Summarise `rows` as one group."""
+    sums, absent = np.zeros((width, 4)), np.zeros(width, np.int32)
+    positive = negative = fractional = False
+    if matrix[0].itemsize == 4:
+        positive, fractional = _add_positive(matrix, rows, sums)
+    if not positive:
+        sums[:] = 0
+        negative, fractional = _add_sparse(matrix, rows, sums, absent)
+    return negative, fractional, *_store(sums, absent, genes, line)
 
 
 @kernel
-def _add_positive(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, rows: np.ndarray, sums: np.ndarray) -> int:
-    """Add rows to empty sums for as long as their values are positive, as an atlas's are. Returns how many it added.
+def _add_positive(matrix: Rows, rows: np.ndarray, sums: np.ndarray) -> tuple[bool, bool]:
+    """Fill empty sums if all values are positive, as an atlas's are. Returns whether they are, and one a fraction.
 
     The squares of 32-bit values are exact in float64, so here the sums can run about zero and be moved at the end.
     """
-    n_added = 0
-    for row in rows:
-        values, genes = data[indptr[row] : indptr[row + 1]], indices[indptr[row] : indptr[row + 1]]
-        positive = True
-        for i in range(len(values)):
-            positive &= values[i] > 0
+    data, indices, indptr = matrix
+    positive, fractional = True, False
+    for place in range(len(rows)):
+        start, stop = np.uintp(indptr[rows[place]]), np.uintp(indptr[rows[place] + 1])
+        for i in range(start, stop):
+            gene, value = np.uintp(indices[i]), np.float64(data[i])
+            top = sums[gene, 1]
+            sums[gene, 0] += 1
+            sums[gene, 1] = value if value > top else top
+            sums[gene, 2] += value
+            sums[gene, 3] += value * value
+        # Checking afterwards finds the row in the cache.
+        for i in range(start, stop):
+            positive &= data[i] > 0
+            fractional |= data[i] > np.floor(data[i])
         if not positive:
-            break
-        # Reading several rows before writing any spares the processor from waiting on each write. Past the end, the
-        # last value is read and written again, to the same effect.
-        last = len(values) - 1
-        for i in range(0, len(values), 4):
-            j, k, m = np.uintp(min(i + 1, last)), np.uintp(min(i + 2, last)), np.uintp(min(i + 3, last))
-            a, b, c, d = np.uintp(genes[np.uintp(i)]), np.uintp(genes[j]), np.uintp(genes[k]), np.uintp(genes[m])
-            first = _plus(sums[a, 0], sums[a, 1], sums[a, 2], sums[a, 3], values[np.uintp(i)])
-            second = _plus(sums[b, 0], sums[b, 1], sums[b, 2], sums[b, 3], values[j])
-            third = _plus(sums[c, 0], sums[c, 1], sums[c, 2], sums[c, 3], values[k])
-            sums[d, 0], sums[d, 1], sums[d, 2], sums[d, 3] = _plus(
-                sums[d, 0], sums[d, 1], sums[d, 2], sums[d, 3], values[m]
-            )
-            sums[a, 0], sums[a, 1], sums[a, 2], sums[a, 3] = first
-            sums[b, 0], sums[b, 1], sums[b, 2], sums[b, 3] = second
-            sums[c, 0], sums[c, 1], sums[c, 2], sums[c, 3] = third
-        n_added += 1
-    for gene in range(len(sums)):
-        count, top, total = sums[gene, 0], sums[gene, 1], sums[gene, 2]
-        sums[gene, 2] = total - count * top
-        sums[gene, 3] = sums[gene, 3] - top * (total + sums[gene, 2]) if sums[gene, 2] else 0.0
-    return n_added
+            return False, False
+    for row in range(len(sums)):
+        top, total = sums[row, 1], sums[row, 2]
+        moved = total - sums[row, 0] * top
+        squares = sums[row, 3] - top * (total + moved)
+        sums[row, 2], sums[row, 3] = moved, squares if moved != 0 else 0.0
+    return True, fractional
 
 
 @kernel
-def scan_csr(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    width: int,
-    rows: np.ndarray,
-    genes: np.ndarray,
-    line: Table,
-) -> Seen:
-    """Summarise `rows` as one group."""
-    sums, absent = np.zeros((width, 4)), np.zeros(width, np.int32)
-    n_added = _add_positive(data, indices, indptr, rows, sums) if data.itemsize == 4 else 0
+def _add_sparse(matrix: Rows, rows: np.ndarray, sums: np.ndarray, absent: np.ndarray) -> tuple[bool, bool]:
+    data, indices, indptr = matrix
     negative = fractional = False
-    for i, row in enumerate(rows):
-        values = data[indptr[row] : indptr[row + 1]]
-        if i >= n_added:
-            found = _add(sums, absent, indices[indptr[row] : indptr[row + 1]], values)
-            negative, fractional = negative | found[0], fractional | found[1]
-        elif not fractional:
-            for j in range(len(values)):
-                fractional |= values[j] > np.floor(values[j])
-    n_nonzero, n_missing = _store(sums, absent, genes, line)
-    return negative, fractional, n_nonzero, n_missing
+    for place in range(len(rows)):
+        start, stop = indptr[rows[place]], indptr[rows[place] + 1]
+        found = _add(sums, absent, indices[start:stop], data[start:stop])
+        negative, fractional = negative | found[0], fractional | found[1]
+    return negative, fractional
 
 
-@kernel
 def scan_dense(matrix: np.ndarray, rows: np.ndarray, genes: np.ndarray, line: Table) -> Seen:
     """Summarise `rows` as one group."""
     width = matrix.shape[1]
     sums, absent = np.zeros((width, 4)), np.zeros(width, np.int32)
-    places, stored = np.empty(width + 1, np.int32), np.empty(width + 1, matrix.dtype)
-    negative = fractional = False
-    for row in rows:
-        values, n_stored = matrix[row], 0
-        # Listing the non-zero values first avoids a branch that scattered zeros would make unpredictable.
-        for gene in range(len(values)):
-            places[n_stored], stored[n_stored] = gene, values[gene]
-            n_stored += values[gene] != 0
-        found = _add(sums, absent, places[:n_stored], stored[:n_stored])
-        negative, fractional = negative | found[0], fractional | found[1]
-    n_nonzero, n_missing = _store(sums, absent, genes, line)
-    return negative, fractional, n_nonzero, n_missing
+    flags = _add_dense(matrix, rows, sums, absent, np.empty(width + 1, np.int32), np.empty(width + 1, matrix.dtype))
+    return *flags, *_store(sums, absent, genes, line)
 
 
 @kernel
-def scan_csc(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    groups: np.ndarray,
-    places: np.ndarray,
-    table: Table,
-    start: int,
-    stop: int,
+def _add_dense(
+    matrix: np.ndarray, rows: np.ndarray, sums: np.ndarray, absent: np.ndarray, places: np.ndarray, stored: np.ndarray
+) -> tuple[bool, bool]:
+    negative = fractional = False
+    for place in range(len(rows)):
+        values, n_stored = matrix[rows[place]], 0
+        # Listing the non-zero values first avoids a branch that scattered zeros would make unpredictable.
+        for gene in range(len(values)):
+            places[np.uintp(n_stored)], stored[np.uintp(n_stored)] = gene, values[gene]
+            n_stored += values[gene] != 0
+        found = _add(sums, absent, places[:n_stored], stored[:n_stored])
+        negative, fractional = negative | found[0], fractional | found[1]
+    return negative, fractional
+
+
+def scan_csc(matrix: Rows, groups: np.ndarray, places: np.ndarray, table: Table, genes: slice) -> Seen:
+    """Summarise a run of genes in every group, into the columns at `places` (-1 for none)."""
+    n_groups, slots = len(table[0]), np.empty(len(groups), np.int32)
+    room = np.empty((n_groups, 4)), np.empty(n_groups, np.int32), np.arange(n_groups), slots
+    return _scan_columns(matrix, groups, places, table, genes.start, genes.stop, room)
+
+
+@kernel
+def _scan_columns(
+    matrix: Rows, groups: np.ndarray, places: np.ndarray, table: Table, start: int, stop: int, room: Table
 ) -> Seen:
-    """Summarise the genes from `start` to `stop` in every group, into the columns at `places` (-1 for none)."""
+    data, indices, indptr = matrix
     nonzero, mean, m2, missing, largest = table
-    every, slots = np.arange(len(mean)), np.empty(len(groups), np.int32)
+    sums, absent, every, slots = room
     negative = fractional = False
     n_nonzero = n_missing = 0
     for gene in range(start, stop):
-        sums, absent = np.zeros((len(mean), 4)), np.zeros(len(mean), np.int32)
+        for group in range(len(sums)):
+            sums[group, 0] = sums[group, 1] = sums[group, 2] = sums[group, 3] = absent[group] = 0
         values, rows = data[indptr[gene] : indptr[gene + 1]], indices[indptr[gene] : indptr[gene + 1]]
         for i in range(len(rows)):
             slots[i] = groups[np.uintp(rows[i])]
@@ -174,10 +166,10 @@ def scan_csc(
 def has_duplicates(indices: np.ndarray, indptr: np.ndarray, width: int) -> bool:
     """Whether a row (column, for CSC) of a run stores a position twice, which stands for the sum of both."""
     stored = indices[indptr[0] : indptr[-1]]
-    falls = np.flatnonzero(stored[1:] <= stored[:-1]) + 1 + indptr[0]
+    falls, starts = stored[1:] <= stored[:-1], indptr - indptr[0]
     # Sorted positions fall only where a row begins.
-    ascending = len(falls) < len(indptr) and np.isin(falls, indptr).all()
-    return not ascending and _repeats(indices, indptr, np.full(width, -1))
+    falls[starts[(starts > 0) & (starts < len(stored))] - 1] = False
+    return bool(falls.any()) and _repeats(indices, indptr, np.full(width, -1))
 
 
 @kernel

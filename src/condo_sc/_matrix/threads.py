@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 from threadpoolctl import ThreadpoolController
 
 from .._utils.messages import inform, logger, progress
@@ -24,13 +25,21 @@ R = TypeVar("R")
 _blas_lock, _blas_limit, _blas_users = Lock(), ExitStack(), 0
 
 
-def kernel(function: Callable[..., R]) -> Callable[..., R]:
-    """Compile on first use, and keep the result on disk where a folder is writable."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+def kernel(function: Callable[..., R], allocates: bool = False) -> Callable[..., R]:
+    """Compile on first use, and keep the result on disk where a folder is writable.
+
+    Unless it `allocates`, a kernel is handed all its arrays. It then counts no references, and compiles much faster.
+    """
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:
         return numba.njit(**options)(function)
+
+
+def subroutine(function: Callable[..., R]) -> Callable[..., R]:
+    """A part of the kernels of its file, which is compiled and kept with them."""
+    return register_jitable(error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
 
 
 class _Announcer(event.Listener):

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._matrix.memory import InMemory
 from .._matrix.moments import Moments
 from .._stats.genes import top_genes
 from .evidence import Evidence
@@ -38,8 +37,15 @@ class Profile(NamedTuple):
 
     @classmethod
     def of_rows(cls, rows: np.ndarray) -> "Profile":
-        finite = InMemory(np.where(np.isinf(rows), np.nan, rows))
-        return cls.of(finite.moments(np.zeros(len(rows), int), 1), np.array([len(rows)]))
+        known = np.isfinite(rows)
+        values = np.where(known, rows, 0)
+        nonzero, first = np.count_nonzero(values, axis=0), np.abs(values).argmax(axis=0, keepdims=True)
+        # Working about one of its values keeps a constant gene exactly constant.
+        pivot = np.take_along_axis(values, first, axis=0)[0]
+        steps = (values - pivot) * (values != 0)
+        offset = steps.sum(axis=0) / np.maximum(nonzero, 1)
+        variance = np.abs(np.einsum("cg,cg->g", steps, steps) - nonzero * offset**2) / np.maximum(nonzero - 1, 1)
+        return cls(nonzero / np.maximum(known.sum(axis=0), 1), pivot + offset, np.sqrt(variance))
 
     def take(self, genes: np.ndarray) -> "Profile":
         return Profile(*(part[genes] for part in self))

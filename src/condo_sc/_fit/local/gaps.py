@@ -7,7 +7,6 @@ its own, which gives the prior long tails.
 
 import numpy as np
 
-from ..._matrix.threads import kernel
 from ..._stats.sample import every_nth
 from ..._stats.shrink import OUTLIER, clear_mean
 from ..._stats.trend import TINY, Estimate, Trend
@@ -38,19 +37,19 @@ def shrink_gaps(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expressio
     # Only the shape of this curve matters, and where there is nothing but noise it must not vanish.
     size = np.sqrt(np.maximum(curve.ratio((gap**2 - error) * weight**2, weight**2), 0.05 * error.min()))
     features = _features(expression, size * unit)
-    gap, precision = np.ascontiguousarray((gap / size).T), np.ascontiguousarray((cells * size**2).T)
-    variances = np.r_[0.6, np.full(features.shape[2] - 1, 0.1), 0.2]
-    factor = (_TAIL_DOF + (gap**2 * precision / (1 + precision)).mean(axis=1)) / (_TAIL_DOF + 1)
-    found = Estimate(*np.empty((2, *gap.shape)))
+    gap, precision = gap / size, cells * size**2
+    variances = np.r_[0.6, np.full(len(features) - 1, 0.1), 0.2]
+    factor = (_TAIL_DOF + (gap**2 * precision / (1 + precision)).mean(axis=0)) / (_TAIL_DOF + 1)
     some = every_nth(np.argsort(expression.sum(axis=0)), _LEARNING_GENES)
-    sample, factors = (gap[some], precision[some], features[some]), factor[some]
+    sample, factors = (gap.take(some, -1), precision.take(some, -1), features.take(some, -1)), factor[some]
     for _ in range(_ROUNDS):
-        squares, shares, spread = _update(*sample, variances, factors, found)
+        _, factors, squares, shares = _update(*sample, variances, factors)
         # The fixed point of the marginal likelihood, less one standard error: weak evidence leaves no variance at all.
+        squares, shares, spread = (_by_effect(part, len(features)) for part in (squares, shares, shares**2))
         variances *= np.maximum(squares - np.sqrt(2 * spread), 0) / (shares + TINY)
     for _ in range(2):  # Once for each gene's factor, and once with it.
-        _update(gap, precision, features, variances, factor, found)
-    return Estimate((trend + found.value.T * size) * unit, found.variance.T * (size * unit) ** 2)
+        found, factor, _, _ = _update(gap, precision, features, variances, factor)
+    return Estimate((trend + found.value * size) * unit, found.variance * (size * unit) ** 2)
 
 
 def _left_by_shared(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray) -> np.ndarray:
@@ -68,87 +67,48 @@ def _left_by_shared(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray) -> np
 
 
 def _features(expression: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """(genes, states, effects) how a gene's states may share an effect: equally, by its expression, or by likeness."""
+    """(effects, states, genes) how a gene's states may share an effect: equally, by its expression, or by likeness."""
     place = np.sqrt(expression - expression.min())
     place -= (place * size**2).sum(axis=0) / ((size**2).sum(axis=0) + TINY)
     place /= np.sqrt(np.mean(place**2)) + TINY
     n_axes = int(np.clip(len(place) - 2, 0, _AXES))
     axes = np.linalg.eigh(place @ place.T)[1].T[::-1][:n_axes] * np.sqrt(len(place))
-    return np.ascontiguousarray(np.stack(np.broadcast_arrays(np.ones(1), 0.3 * place.T, *axes), axis=-1))
+    return np.array(np.broadcast_arrays(np.ones(1), 0.3 * place, *axes[:, :, None]))
 
 
-@kernel
 def _update(
-    gap: np.ndarray,
-    precision: np.ndarray,
-    features: np.ndarray,
-    variances: np.ndarray,
-    factor: np.ndarray,
-    out: Estimate,
-) -> np.ndarray:
-    """Write the (genes, states) posterior, and refresh each gene's `factor`.
+    gap: np.ndarray, precision: np.ndarray, features: np.ndarray, variances: np.ndarray, factor: np.ndarray
+) -> tuple[Estimate, np.ndarray, np.ndarray, np.ndarray]:
+    """The posterior of the gaps, each gene's new `factor`, and two (effects + states, genes) arrays.
 
-    For each effect, and last for the states' own, it returns three sums: of the squared posterior means in units of
-    the prior, of the shares of the prior variance that the data removed, and of those shares' squares.
+    For each shared effect and each state's own, those hold the squared posterior mean in units of the prior, and the
+    share of the prior variance that the data removed.
     """
-    n_genes, n_states, n_effects = features.shape
-    totals = np.zeros((3, n_effects + 1))
-    covariance, pull, effect = np.empty((n_effects, n_effects)), np.empty(n_effects), np.empty(n_effects)
-    loading, weight = np.empty((n_states, n_effects)), np.empty(n_states)
-    for g in range(n_genes):
-        covariance[:] = 0
-        pull[:] = 0
-        own = variances[-1] * factor[g]
-        for k in range(n_states):
-            weight[k] = precision[g, k] / (1 + precision[g, k] * own)
-            for i in range(n_effects):
-                loading[k, i] = features[g, k, i] * np.sqrt(variances[i] * factor[g])
-                pull[i] += loading[k, i] * weight[k] * gap[g, k]
-                for j in range(i + 1):
-                    covariance[i, j] += loading[k, i] * weight[k] * loading[k, j]
-        _invert(covariance)
-        squares = used = 0.0
-        for i in range(n_effects):
-            effect[i] = 0.0
-            for j in range(n_effects):
-                effect[i] += covariance[i, j] * pull[j]
-            share = 1 - covariance[i, i]
-            squares, used = squares + effect[i] ** 2, used + share
-            totals[0, i] += effect[i] ** 2
-            totals[1, i] += share
-            totals[2, i] += share**2
-        for k in range(n_states):
-            common = error = 0.0
-            for i in range(n_effects):
-                common += loading[k, i] * effect[i]
-                for j in range(n_effects):
-                    error += loading[k, i] * covariance[i, j] * loading[k, j]
-            gain = own * weight[k]
-            out.value[g, k] = common + gain * (gap[g, k] - common)
-            out.variance[g, k] = (1 - gain) * (own + (1 - gain) * error)
-            square, share = gain * weight[k] * (gap[g, k] - common) ** 2, gain * (1 - weight[k] * error)
-            squares, used = squares + square, used + share
-            totals[0, -1] += square
-            totals[1, -1] += share
-            totals[2, -1] += share**2
-        factor[g] = (_TAIL_DOF + factor[g] * squares) / (_TAIL_DOF + used)
-    return totals
+    own, loading = variances[-1] * factor, features * np.sqrt(variances[:-1, None, None] * factor)
+    weight = precision / (1 + precision * own)
+    weighted, gain = loading * weight, own * weight
+    covariance = _invert(np.einsum("ikg,jkg->ijg", weighted, loading) + np.eye(len(loading))[:, :, None])
+    effect = np.einsum("ijg,jg->ig", covariance, np.einsum("jkg,kg->jg", weighted, gap))
+    error = np.einsum("ikg,ikg->kg", loading, np.einsum("ijg,jkg->ikg", covariance, loading))
+    common = np.einsum("ikg,ig->kg", loading, effect)
+    left, kept = gap - common, 1 - gain
+    squares = np.vstack([effect**2, gain * weight * left**2])
+    shares = np.vstack([1 - covariance.diagonal().T, gain * (1 - weight * error)])
+    factor = (_TAIL_DOF + factor * squares.sum(axis=0)) / (_TAIL_DOF + shares.sum(axis=0))
+    return Estimate(common + gain * left, kept * (own + kept * error)), factor, squares, shares
 
 
-@kernel
-def _invert(matrix: np.ndarray) -> None:
-    """Replace the lower triangle of a symmetric matrix by the whole inverse of the identity plus that matrix."""
-    n = len(matrix)
-    for i in range(n):
-        matrix[i, i] += 1
-        for j in range(i):
-            matrix[j, i] = matrix[i, j]
-    for i in range(n):
-        pivot, matrix[i, i] = 1 / matrix[i, i], 1.0
-        for j in range(n):
-            matrix[i, j] *= pivot
-        for row in range(n):
-            if row != i:
-                step, matrix[row, i] = matrix[row, i], 0.0
-                for j in range(n):
-                    matrix[row, j] -= step * matrix[i, j]
+def _by_effect(terms: np.ndarray, n_shared: int) -> np.ndarray:
+    """The sum for each shared effect, and last for all the states' own."""
+    return np.add.reduceat(terms.sum(axis=1), np.arange(n_shared + 1))
+
+
+def _invert(matrices: np.ndarray) -> np.ndarray:
+    """In place, of (n, n, genes) positive definite matrices. LAPACK would take them one by one."""
+    for i in range(len(matrices)):
+        column = matrices[:, i].copy()
+        matrices[:, i], matrices[i, i] = 0, 1
+        row = matrices[i] / column[i]
+        matrices -= column[:, None] * row
+        matrices[i] = row
+    return matrices

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from ..._design.design import Design
-from ..._matrix.threads import kernel
+from ..._matrix.threads import kernel, subroutine
 from ..._models.base import Model
 from ..._models.conditional import Conditional
 from ..linking import link
@@ -143,7 +143,7 @@ def _pour(
             out.detected[o, g], out.total[o, g], out.squares[o, g] = detected, total, squares
 
 
-@kernel
+@subroutine
 def _sum(amount: float, change: float) -> float:
     """Add to an amount that cannot be negative; what rounding leaves of a whole subtraction is nothing."""
     return amount + change if amount + change > 1e-12 * amount else 0.0

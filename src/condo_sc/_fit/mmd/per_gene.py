@@ -1,5 +1,6 @@
 """Minimising each gene's MMD over its scale and shift, by Newton's method under the bandwidth of equation 20."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ class Refinement(NamedTuple):
         return table
 
 
-@kernel
+@partial(kernel, allocates=True)
 def refine(values: np.ndarray, genes: np.ndarray, link: Link, out: Refinement) -> None:
     """`values` are (genes, cells) under the starting map, and NaN where a cell is not to be compared."""
     across, within = np.empty((len(link.across.weight), 3)), np.empty((len(link.within.weight), 3))
@@ -55,7 +56,7 @@ def refine(values: np.ndarray, genes: np.ndarray, link: Link, out: Refinement) -
         out.chi_square[gene], out.stuck[gene] = length**2 / noise, not converged
 
 
-@kernel
+@partial(kernel, allocates=True)
 def _gather(values: np.ndarray, pairs: Pairs, rows: np.ndarray) -> tuple[int, float]:
     """Fill a row (weight, first value, second value) for each pair that has both; their number and their share."""
     n = 0
@@ -76,7 +77,7 @@ def _bandwidth(across: np.ndarray, stretch: float, move: float) -> float:
     return np.sqrt(squares)
 
 
-@kernel
+@partial(kernel, allocates=True)
 def _descend(across: np.ndarray, within: np.ndarray, noise: float) -> tuple[float, float, float, bool]:
     """The stretch, the move, the length of the two in bandwidths, and whether they settled."""
     spread, reach = np.sqrt(np.sum(across[:, 0] * across[:, 1] ** 2)), _REACH * _bandwidth(across, 1.0, 0.0)
