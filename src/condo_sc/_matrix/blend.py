@@ -55,12 +55,12 @@ def blend_stored(matrix: Rows, rows: np.ndarray, groups: Sequence[Group], out: R
     """Write the rows' stored values where each row begins in `out`. Cells of no group are copied."""
     bounded, copied = True, np.ones(len(rows), bool)
     for _, places, weights, tables in groups:
-        bounded &= _blend(matrix, rows[places], weights, tables, np.empty(len(tables.shared)), out)
+        bounded &= _blend(matrix, rows[places], weights, tables, np.empty((3, len(tables.shared))), out)
         copied[places] = False
     nothing = Tables(
         np.empty((0, 3)), np.empty((0, 0, 2), groups[0].tables.change.dtype if groups else out[0].dtype), 0.0
     )
-    _blend(matrix, rows[copied], np.empty((0, 0)), nothing, np.empty(0), out)
+    _blend(matrix, rows[copied], np.empty((0, 0)), nothing, np.empty((3, 0)), out)
     return bounded
 
 
@@ -84,32 +84,32 @@ def blend_all(block: InMemory, sources: np.ndarray, maps: Sequence[Source], zero
 
 
 @kernel
-def _blend(matrix: Rows, rows: np.ndarray, weights: np.ndarray, tables: Tables, added: np.ndarray, out: Rows) -> bool:
+def _blend(matrix: Rows, rows: np.ndarray, weights: np.ndarray, tables: Tables, room: np.ndarray, out: Rows) -> bool:
     """Map some rows' non-zero values, and return whether all is finite. NaN stays NaN. Empty tables only copy."""
     data, indices, indptr = matrix
     shared, ceiling, bounded = tables.shared, tables.ceiling, True
+    plain, blended, floor = room[0], room[1], room[2]
     for place in range(len(rows)):
         start, stop, new = indptr[rows[place]], indptr[rows[place] + 1], out[2][rows[place]]
         values, genes, new_values, new_genes = data[start:stop], indices[start:stop], out[0][new:], out[1][new:]
-        for n in range(len(values)):
-            new_values[n], new_genes[n] = values[n], genes[n]
         if not len(shared):
+            for n in range(len(values)):
+                new_values[n], new_genes[n] = values[n], genes[n]
             continue
         for n in range(len(values)):
-            added[n] = 0
+            new_genes[n], gene = genes[n], np.uintp(genes[n])
+            plain[n] = blended[n] = shared[gene, 0] * np.float64(values[n]) + shared[gene, 1]
+            floor[n] = shared[gene, 2]
         for state in range(weights.shape[1]):
             if weights[place, state]:
                 change, weight = tables.change[state], weights[place, state]
                 for n in range(len(values)):
                     gene = np.uintp(genes[n])
-                    added[n] += weight * (change[gene, 0] * np.float64(values[n]) + change[gene, 1])
+                    blended[n] += weight * (change[gene, 0] * np.float64(values[n]) + change[gene, 1])
         for n in range(len(values)):
-            gene, value = np.uintp(genes[n]), np.float64(values[n])
-            plain = shared[gene, 0] * value + shared[gene, 1]
-            result, top, floor = plain + added[n], plain if plain > ceiling else ceiling, shared[gene, 2]
-            result = top if result > top else result
-            result = floor if result < floor else result
-            new_values[n] = result if value != 0 else 0.0
-        for n in range(len(values)):
+            top = plain[n] if plain[n] > ceiling else ceiling
+            result = top if blended[n] > top else blended[n]
+            result = floor[n] if result < floor[n] else result
+            new_values[n] = result if values[n] != 0 else 0.0
             bounded &= (abs(values[n]) != np.inf) & (abs(new_values[n]) != np.inf)
     return bounded

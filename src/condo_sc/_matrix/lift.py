@@ -30,7 +30,7 @@ class Lifts(NamedTuple):
     factor: np.ndarray
     """A zero's draw is its cell's seed times this, modulo 2^32."""
     limit: np.ndarray
-    """It is lifted if the draw is below this, to ``lowest + step * draw``."""
+    """It is lifted if the draw is at most this, to ``lowest + step * draw``."""
     lowest: np.ndarray
     step: np.ndarray
 
@@ -44,8 +44,8 @@ class Lifts(NamedTuple):
             n_keys=(key > 0).sum(axis=1),
             starts=np.searchsorted(tables, np.arange(len(share) + 1)),
             genes=genes.astype(np.int32),
-            factor=np.abs(key[source[tables], genes]).astype(np.uint64) * 2 + 1,
-            limit=limit,
+            factor=np.abs(key[source[tables], genes]).astype(np.uint32) * 2 + 1,
+            limit=(limit - 1).astype(np.uint32),
             lowest=mean[at].astype(float) - width[at] / 2,
             step=width[at] / limit.astype(float),
         )
@@ -78,7 +78,8 @@ def draw(
     found = Lifted(counts[0], np.empty(most, np.int32), np.empty(most, matrix[0].dtype), counts[1, 1:])
     if most > 1:
         cells = rows, sources.astype(np.int64), tables.astype(np.int64), np.array(names, np.uint64)
-        _draw(matrix, cells, lifts, np.full(width, -1), np.empty(width + 1, np.int64), found)
+        words, hits = np.zeros(width // 8 + 1, np.uint64), np.empty((2, width + 8), np.uintp)
+        _draw(matrix, cells, lifts, (np.full(width, -1), words.view(np.uint8), words, hits[0], hits[1]), found)
     n = found.starts[-1]
     return found._replace(genes=found.genes[:n].copy(), values=found.values[:n].copy())
 
@@ -117,33 +118,44 @@ def _write_dense(plan: Plan, values: np.ndarray, span: slice, out: np.ndarray) -
 
 
 @kernel
-def _draw(
-    matrix: Rows, cells: tuple[np.ndarray, ...], lifts: Lifts, state: np.ndarray, hits: np.ndarray, out: Lifted
-) -> None:
+def _draw(matrix: Rows, cells: tuple[np.ndarray, ...], lifts: Lifts, room: tuple[np.ndarray, ...], out: Lifted) -> None:
     """`state` notes the last row that stored each gene: twice its number, plus one if the value was not zero."""
     data, indices, indptr = matrix
     rows, sources, tables, names = cells
-    factor, limit, low_bits, n_found = lifts.factor, lifts.limit, np.uint64(_WHOLE - 1), 0
+    state, flags, words, busy, hits = room
+    factor, limit, eight, n_found = lifts.factor, lifts.limit, np.uintp(8), 0
     for place in range(len(rows)):
         row, source, table = rows[place], sources[place], tables[place]
         if table >= 0 and lifts.starts[table] < lifts.starts[table + 1]:
+            stored = range(np.uintp(indptr[row]), np.uintp(indptr[row + 1]))
             keys, seed, n_detected = lifts.keys[source], np.uint64(1), 0
-            for i in range(np.uintp(indptr[row]), np.uintp(indptr[row + 1])):
-                gene, detected = np.uintp(indices[i]), data[i] != 0
-                key = np.uint64(keys[gene] if detected else np.uint32(0))
-                state[gene], seed, n_detected = 2 * row + detected, seed + key, n_detected + (key != 0)
+            for i in stored:
+                key = np.uint64(keys[np.uintp(indices[i])]) * np.uint64(data[i] != 0)
+                seed, n_detected = seed + key, n_detected + (key != 0)
             if n_detected < _DISTINCT_FROM or lifts.n_keys[source] - n_detected < _DISTINCT_FROM:
                 seed += names[place]
             for _ in range(3):
                 seed = (seed ^ (seed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
-            seed, n_hits = seed >> np.uint64(32), 0
-            for i in range(np.uintp(lifts.starts[table]), np.uintp(lifts.starts[table + 1])):
-                hits[np.uintp(n_hits)] = i
-                n_hits += (seed * factor[i]) & low_bits < limit[i]
+            first, short = np.uintp(lifts.starts[table]), np.uint32(seed >> np.uint64(32))
+            n_entries, n_busy, n_hits = np.uintp(lifts.starts[table + 1]) - first, 0, 0
+            # Few draws hit. So all are made by vector instructions, and their flags are searched eight at a time.
+            words[n_entries // eight] = 0
+            for i in range(n_entries):
+                flags[i] = np.uint32(short * factor[first + i]) <= limit[first + i]
+            for i in range(n_entries // eight + np.uintp(1)):
+                busy[np.uintp(n_busy)] = i * eight
+                n_busy += words[i] != 0
+            for word in range(n_busy):
+                for i in range(eight):
+                    hits[np.uintp(n_hits)] = first + busy[word] + i
+                    n_hits += flags[busy[word] + i]
+            if n_hits:
+                for i in stored:
+                    state[np.uintp(indices[i])] = 2 * row + (data[i] != 0)
             for hit in range(n_hits):
-                entry, at = np.uintp(hits[hit]), np.uintp(n_found)
+                entry, at = hits[hit], np.uintp(n_found)
                 out.genes[at], seen = lifts.genes[entry], state[np.uintp(lifts.genes[entry])]
-                out.values[at] = lifts.lowest[entry] + lifts.step[entry] * ((seed * factor[entry]) & low_bits)
+                out.values[at] = lifts.lowest[entry] + lifts.step[entry] * np.uint32(short * factor[entry])
                 n_found += seen != 2 * row + 1
                 out.n_new[place] += seen < 2 * row
         out.starts[place + 1] = n_found

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma
 
+from ..._matrix.threads import run
 from ..._stats.trend import TINY, Estimate
 from ..hurdle import Hurdle, StateSums
 from ..location_scale.detection import Lift
@@ -29,6 +30,8 @@ class Shared(NamedTuple):
     signed: bool
     """Whether the data have negative values."""
     shrink: bool
+    n_jobs: int | None
+    """The threads that this source has to itself."""
 
     @property
     def zero(self) -> np.ndarray:
@@ -45,7 +48,7 @@ class Shared(NamedTuple):
 
     def estimate(self, gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expression: np.ndarray) -> Estimate:
         if self.shrink:
-            return shrink_gaps(gap, noise, cells, expression)
+            return shrink_gaps(gap, noise, cells, expression, self.n_jobs)
         return Estimate(np.where(cells > 0, gap, 0), noise / (cells + TINY))
 
 
@@ -82,13 +85,11 @@ def compare(source: StateSums, target: StateSums, shared: Shared, matched: Match
     theirs = np.where(compared, theirs, goal - raw)
     gap = Estimate(compared * raw / 2, np.zeros_like(raw))
 
-    def describe() -> tuple[Hurdle, Hurdle]:
+    def describe() -> list[Hurdle]:
         # What the estimate leaves of the gap is sampling error, most of it on the side with fewer cells.
         error, n_cells = compared * (raw - gap.value), n_own + n_theirs
-        return (
-            _describe(source, own, (1 - share) * error / np.maximum(shared.scale, 1), n_cells, shared.signed),
-            _describe(target, theirs, -share * error, n_cells, shared.signed),
-        )
+        sides = (source, own, (1 - share) * error / np.maximum(shared.scale, 1)), (target, theirs, -share * error)
+        return run(lambda side: _describe(*side, n_cells, shared.signed), sides, shared.n_jobs, "Describing")
 
     for _ in range(_ROUNDS if paired.any() else 0):
         before, aim = describe()

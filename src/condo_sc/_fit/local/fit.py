@@ -105,4 +105,5 @@ def _shared(study: Study, mapping: ScaleShift, source: int) -> Shared:
         floor=mapping.nonnegative,
         signed=study.summaries[0].moments.negative,
         shrink=bool(study.options.shrink),
+        n_jobs=study.options.n_jobs if len(mapping.scale) == 1 else 1,
     )

@@ -7,6 +7,7 @@ its own, which gives the prior long tails.
 
 import numpy as np
 
+from ..._matrix.threads import run, spans
 from ..._stats.sample import every_nth
 from ..._stats.shrink import OUTLIER, clear_mean
 from ..._stats.trend import TINY, Estimate, Trend
@@ -19,9 +20,12 @@ _ROUNDS, _LEARNING_GENES = 5, 2000
 _ENOUGH_CELLS = 10
 # States that resemble each other along this many axes of expression may share an effect.
 _AXES = 2
+_ENTRIES_PER_TASK = 2**14
 
 
-def shrink_gaps(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expression: np.ndarray) -> Estimate:
+def shrink_gaps(
+    gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expression: np.ndarray, n_jobs: int | None = 1
+) -> Estimate:
     """The posterior of (states, genes) gaps.
 
     Each has the sampling variance ``noise / cells``, and says nothing where `cells` is zero.
@@ -47,9 +51,15 @@ def shrink_gaps(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray, expressio
         # The fixed point of the marginal likelihood, less one standard error: weak evidence leaves no variance at all.
         squares, shares, spread = (_by_effect(part, len(features)) for part in (squares, shares, shares**2))
         variances *= np.maximum(squares - np.sqrt(2 * spread), 0) / (shares + TINY)
-    for _ in range(2):  # Once for each gene's factor, and once with it.
-        found, factor, _, _ = _update(gap, precision, features, variances, factor)
-    return Estimate((trend + found.value * size) * unit, found.variance * (size * unit) ** 2)
+    value, variance = np.empty((2, *gap.shape))
+
+    def finish(genes: slice) -> None:
+        own = gap[:, genes], precision[:, genes], features[..., genes], variances
+        factors = _update(*own, factor[genes])[1]
+        value[:, genes], variance[:, genes] = _update(*own, factors)[0]
+
+    run(finish, spans(len(factor), _ENTRIES_PER_TASK // len(gap)), n_jobs, "Shrinking")
+    return Estimate((trend + value * size) * unit, variance * (size * unit) ** 2)
 
 
 def _left_by_shared(gap: np.ndarray, noise: np.ndarray, cells: np.ndarray) -> np.ndarray:
