@@ -110,14 +110,13 @@ def _merge(into: tuple[np.ndarray, ...], other: tuple[np.ndarray, ...], groups: 
     for row in range(len(groups)):
         group = np.uintp(groups[row])
         for gene in range(mean.shape[1]):
-            if more_missing[row, gene] > 0:
+            if more_missing[row, gene] > 0:  # Pages of zeros that are never written take no memory.
                 missing[group, gene] += more_missing[row, gene]
-            more = more_nonzero[row, gene]
-            if more > 0:
-                if nonzero[group, gene] == 0 or more_largest[row, gene] > largest[group, gene]:
-                    largest[group, gene] = more_largest[row, gene]
-                share = more / (nonzero[group, gene] + more)
-                step = more_mean[row, gene] - mean[group, gene]
-                m2[group, gene] += more_m2[row, gene] + nonzero[group, gene] * share * step * step
-                mean[group, gene] += share * step
-                nonzero[group, gene] += more
+            # Which genes are empty cannot be predicted, so nothing branches on it.
+            own, more = nonzero[group, gene], more_nonzero[row, gene]
+            top, other_top = largest[group, gene], more_largest[row, gene]
+            largest[group, gene] = other_top if (own == 0) | (more > 0) & (other_top > top) else top
+            share, step = more / (own + more + (more == 0)), more_mean[row, gene] - mean[group, gene]
+            m2[group, gene] += more_m2[row, gene] + own * share * step * step
+            mean[group, gene] += share * step
+            nonzero[group, gene] = own + more

@@ -22,6 +22,8 @@ from .._utils.messages import inform, logger, progress
 T = TypeVar("T")
 R = TypeVar("R")
 
+OPTIONS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
 _blas_lock, _blas_limit, _blas_users = Lock(), ExitStack(), 0
 
 
@@ -30,7 +32,7 @@ def kernel(function: Callable[..., R], allocates: bool = False) -> Callable[...,
 
     Unless it `allocates`, a kernel is handed all its arrays. It then counts no references, and compiles much faster.
     """
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
+    options: Any = OPTIONS | {"nogil": True, "_nrt": allocates}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:
@@ -39,7 +41,7 @@ def kernel(function: Callable[..., R], allocates: bool = False) -> Callable[...,
 
 def subroutine(function: Callable[..., R]) -> Callable[..., R]:
     """A part of the kernels of its file, which is compiled and kept with them."""
-    return register_jitable(error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
+    return register_jitable(**OPTIONS)(function)
 
 
 class _Announcer(event.Listener):

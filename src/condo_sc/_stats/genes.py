@@ -8,7 +8,9 @@ _GENES_BY_VARIANCE, _GENES_BY_EXCESS, _BINS = 2000, 1000, 20
 
 def top_genes(score: np.ndarray, n_genes: int) -> np.ndarray:
     """Those with the highest score, such as a variance. Of equal scores, the first wins."""
-    return np.sort(np.argsort(-score, kind="stable")[:n_genes])
+    order, rank = -score, min(n_genes, len(score) - 1)
+    close = np.flatnonzero(~(order > np.partition(order, rank)[rank : rank + 1]))
+    return np.sort(close[np.argsort(order[close], kind="stable")[:n_genes]])
 
 
 def variable_genes(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:

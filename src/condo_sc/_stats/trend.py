@@ -4,7 +4,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+
+from .._matrix.threads import kernel
 
 TINY = 1e-100
 """Added to a divisor that may be zero."""
@@ -22,12 +23,8 @@ class Trend:
     """Each entry has a `place` from 0 to ``n_knots - 1``, and is shared between the two knots beside it."""
 
     def __init__(self, place: np.ndarray, n_knots: int) -> None:
-        self._shape, place = place.shape, place.ravel()
-        below = np.minimum(place.astype(np.int32), n_knots - 2)
-        shares, knots = np.column_stack([below + 1 - place, place - below]), np.column_stack([below, below + 1])
-        starts = np.arange(0, knots.size + 1, 2, dtype=np.int32)
-        self._from_knots = csr_array((shares.ravel(), knots.ravel(), starts), (len(place), n_knots))
-        self._to_knots = self._from_knots.T
+        below = np.minimum(place.ravel().astype(np.uint8), n_knots - 2)
+        self._shape, self._n_knots, self._places = place.shape, n_knots, (below, place.ravel() - below)
 
     @classmethod
     def by_rank(cls, level: np.ndarray) -> "Trend":
@@ -47,25 +44,48 @@ class Trend:
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """(knots,) the sum of the entries' values at each."""
-        return self._to_knots @ values.ravel()
+        return self._both_sums(values, values)[1]
 
     def between(self, knots: np.ndarray) -> np.ndarray:
         """At each entry, what the (knots,) values come to."""
-        return (self._from_knots @ knots).reshape(self._shape)
+        out = np.empty(self._shape)
+        _interpolate(*self._places, np.ascontiguousarray(knots), np.diff(knots), out.ravel())
+        return out
 
     def mean(self, values: np.ndarray, weights: np.ndarray) -> Estimate:
         """The weighted average near each entry, and its variance if the weights are precisions."""
-        sums, mass = self.sums(weights * values), self.sums(weights)
+        sums, mass = self._both_sums(weights * values, weights)
         own = self._sizes / (self._sizes + _MEAN_PRIOR) * (mass > 0)
         near, overall = own / (mass + (mass == 0)), (1 - own) / mass.sum()
         return Estimate(self.between(near * sums + overall * sums.sum()), self.between(near + overall))
 
     def ratio(self, above: np.ndarray, below: np.ndarray) -> np.ndarray:
         """Near each entry, the sum of `above` over the sum of `below`. Entries with nothing below do not count."""
-        tops, bottoms, sizes = self.sums(above), self.sums(below), self.sums(below > 0)
+        (tops, bottoms), sizes = self._both_sums(above, below), self.sums(below > 0)
         overall = tops.sum() / (bottoms.sum() + TINY)
         return self.between(overall + (tops / (bottoms + TINY) - overall) * sizes / (sizes + _RATIO_PRIOR))
 
     @cached_property
     def _sizes(self) -> np.ndarray:
         return self.sums(np.ones(self._shape))
+
+    def _both_sums(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        out = np.zeros((2, self._n_knots))
+        _add(*self._places, np.asarray(first, float).ravel(), np.asarray(second, float).ravel(), out)
+        return out
+
+
+@kernel
+def _add(below: np.ndarray, share: np.ndarray, first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(below)):
+        knot, upper, a, b = below[i], share[i], first[i], second[i]
+        out[0, knot] += (1 - upper) * a
+        out[1, knot] += (1 - upper) * b
+        out[0, knot + 1] += upper * a
+        out[1, knot + 1] += upper * b
+
+
+@kernel
+def _interpolate(below: np.ndarray, share: np.ndarray, knots: np.ndarray, steps: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(below)):
+        out[i] = knots[below[i]] + share[i] * steps[below[i]]

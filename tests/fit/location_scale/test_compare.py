@@ -1,5 +1,7 @@
 """The closed form, against a numerical minimiser of equation 17."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -9,7 +11,9 @@ from condo_sc._fit.location_scale.compare import Comparison, compare, settle
 from condo_sc._fit.location_scale.detection import Lift
 from condo_sc._fit.location_scale.parameters import Bounds, solve
 from condo_sc._fit.location_scale.sums import Settings
-from condo_sc._models.conditional import Conditional
+from condo_sc._matrix.memory import InMemory
+from condo_sc._models.conditional import Conditional, observe
+from condo_sc._summary.summary import Summary
 
 
 def minimiser(weights, ms, vs, mt, vt):
@@ -38,6 +42,25 @@ def test_the_closed_form_is_the_minimum(seed):
     np.testing.assert_allclose(
         np.r_[result.scale, result.shift], minimiser(weights, ms, vs, mt, vt), rtol=1e-5, atol=1e-6
     )
+
+
+def observed(rng, sizes):
+    """Genes of all rates of detection, of which one is constant, one is silent and one was never measured."""
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    values = rng.gamma(3, size=(len(groups), 41)) * (rng.random((len(groups), 41)) < np.linspace(0.02, 1.2, 41))
+    values[rng.random(values.shape) < 0.1] = np.nan
+    values[:, :3] = 0.1, 0, np.nan
+    return observe(Summary.whole(np.array(sizes), InMemory(values).moments(groups, len(sizes))))
+
+
+@pytest.mark.parametrize("choices", list(product([False, True], repeat=4)))
+def test_a_compiled_comparison_equals_a_plain_one(choices):
+    rng = np.random.default_rng(0)
+    sides, prior = (observed(rng, [30, 1, 0, 9, 2, 7]), observed(rng, [20, 5, 4, 1, 40, 7])), np.r_[rng.random(5), 0]
+    plain, compiled = (compare(*sides, prior, Settings(*choices), compiled) for compiled in (False, True))
+    np.testing.assert_allclose(compiled, plain, rtol=1e-10, atol=1e-13)
+    assert not np.isnan(compiled).any()
+    assert not Comparison.view(compiled).source.between[:3].any()
 
 
 @pytest.mark.parametrize("prior", ["product", "source", "target", "sum"])

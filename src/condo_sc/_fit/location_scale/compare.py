@@ -75,22 +75,19 @@ _N = len(Weighted._fields)
 N_FIELDS = 2 * _N + len(Contrast._fields) + 2
 
 
-def compare(source: Conditional, target: Conditional, prior: np.ndarray, settings: Settings) -> np.ndarray:
+def compare(
+    source: Conditional, target: Conditional, prior: np.ndarray, settings: Settings, compiled: bool = False
+) -> np.ndarray:
     """The (N_FIELDS, genes) table of a :class:`Comparison`, from two sides at the same strata."""
-    source, target = sums.narrowed(source), sums.narrowed(target)
-    with np.errstate(all="ignore"):  # A gene without values gives 0 / 0, which each sum replaces.
-        weights = sums.weigh(source, target, prior, settings)
-        s = Weighted(*sums.summarise(source, weights, weights.per_source))
-        t = Weighted(*sums.summarise(target, weights, weights.per_target))
-        u, aim = source.mean - s.mean, target.mean - t.mean
-        if settings.keep_zeros:
-            goal = t.mean / (np.maximum(s.rate, t.rate) + 1e-300)
-            contrast = sums.contrast_of_detected(source, target, weights, s.rate, s.height, goal)
-        else:
-            contrast = sums.contrast_of_all(u, aim, weights)
-        covariance = (weights.weight * u * aim).sum(axis=0)
-        rate_noise = sums.rate_noise(source, target, weights, (s.rate + t.rate) / 2)
-    return np.array(np.broadcast_arrays(*s, *t, *contrast, covariance, rate_noise))
+    n_strata, n_genes = source.mean.shape
+    weights, table = np.empty((sums.N_WEIGHTS, n_strata, n_genes)), np.zeros((N_FIELDS, n_genes))
+    own, other, rest = table[:_N], table[_N : 2 * _N], table[2 * _N :]
+    weights[sums.WEIGHT], room = prior[:, None], (sums.N_SUMS, n_genes)
+    sums.weigh(compiled, source, target, settings, weights, np.zeros(room))
+    sums.summarise(compiled, source, weights, weights[sums.PER_SOURCE], np.zeros(room), own)
+    sums.summarise(compiled, target, weights, weights[sums.PER_TARGET], np.zeros(room), other)
+    sums.contrast(compiled, source, target, weights, settings.keep_zeros, own, other, np.zeros(room), rest)
+    return table
 
 
 def settle(comparison: Comparison, unsmoothed: tuple[float, float], keep_zeros: bool) -> None:

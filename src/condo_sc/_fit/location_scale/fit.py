@@ -114,7 +114,7 @@ def _compare_all(
 ) -> tuple[np.ndarray, np.ndarray]:
     """(sources, fields, genes) comparisons, and the factor that each source's sampling variances need."""
     design, n_genes = study.design, len(anchor)
-    linker = Linker(design, models, settings)
+    linker = Linker(design, models, settings, n_genes)
     tables = np.empty((len(models) - 1, N_FIELDS, n_genes))
 
     def work(genes: slice) -> None:

@@ -8,7 +8,7 @@ from ..._models.conditional import PRIOR_DOF
 from ..._stats.shrink import OUTLIER, pooled_share, shrink
 from ..._stats.trend import Estimate, Trend
 from .compare import Comparison
-from .sums import DENSE_POWER, Settings
+from .sums import Settings, free_of_zeros
 
 # Cells vary in depth, so even two halves of one batch differ in detection by this share more than chance.
 _USUAL_EXCESS = 0.1
@@ -68,7 +68,7 @@ def estimate_gap(
     if settings.keep_zeros:
         # Where the sides detect alike, a difference in detection is noise, and the non-zero values alone give the gap.
         measured = (s.rate > 0) & (t.rate > 0)
-        sparse = 1 - np.minimum(s.rate, t.rate) ** DENSE_POWER
+        sparse = 1 - free_of_zeros(s.rate, t.rate)
         alike = (1 - detection.differs) * sparse * measured * bool(trend)
         rate = s.rate + source_share * (t.rate - s.rate)
         n_s, n_t = np.maximum(s.detected, 1), np.maximum(t.detected, 1)
@@ -92,7 +92,7 @@ def estimate_gap(
 def _moderated(within: np.ndarray, comparison: Comparison, trend: Trend) -> np.ndarray:
     """With few samples a gene's variance is a guess, so it is pulled towards that of genes of like expression."""
     s, t = comparison.source, comparison.target
-    share = PRIOR_DOF / (s.dof + t.dof + PRIOR_DOF) * np.minimum(s.rate, t.rate) ** DENSE_POWER
+    share = PRIOR_DOF / (s.dof + t.dof + PRIOR_DOF) * free_of_zeros(s.rate, t.rate)
     usual = trend.mean(within, np.ones(len(within))).value
     # A variance that is further off than chance takes it belongs to a gene in other units.
     distance = np.clip(np.log(usual + 1e-300) - np.log(within + 1e-300), -OUTLIER, OUTLIER)

@@ -16,16 +16,19 @@ from .sums import Settings
 # Unless the pool brings some source's variance below this share, all are compared with the target alone. That is
 # faster, and safer when batch effects differ between types.
 _WORTH_POOLING = 0.75
+# With this many strata times genes in all sources, NumPy takes about half a second over their comparisons.
+_WORTH_COMPILING = 2**22
 
 
 class Linker:
     """Plans the comparisons once; a call makes them for a block of genes."""
 
-    def __init__(self, design: Design, models: list[Model], settings: Settings) -> None:
+    def __init__(self, design: Design, models: list[Model], settings: Settings, n_genes: int) -> None:
         self.n_strata = len(design.strata)
         self.strata = [model.strata for model in models]
         self.settings = settings
         self.design = design
+        self.compiled = sum(map(len, self.strata[1:])) * n_genes > _WORTH_COMPILING
         sources = range(1, len(models))
         direct = (design.cover[1:] * design.cover[0] / np.maximum(design.cover[1:] + design.cover[0], 1e-300)).sum(
             axis=1
@@ -54,7 +57,7 @@ class Linker:
         if not self.pooled:
             for batch, prior in self.priors.items():
                 target = pool if len(prior) == self.n_strata else pool.take(self.strata[batch])
-                yield batch, compare(side(batch), target, prior, self.settings)
+                yield batch, compare(side(batch), target, prior, self.settings, self.compiled)
             return
         present = measured & (anchor != np.arange(len(measured))[:, None])
 
@@ -68,7 +71,7 @@ class Linker:
         for batch, prior in self.priors.items():
             others = Conditional(*np.empty((len(pool), len(prior), len(anchor))))
             _pour(side(batch), alignments[batch], -1.0, pool, self.strata[batch], others, np.arange(len(prior)))
-            yield batch, compare(side(batch), others, prior, self.settings)
+            yield batch, compare(side(batch), others, prior, self.settings, self.compiled)
 
 
 def _align(part: Conditional, pool: Conditional, rows: np.ndarray, present: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from ..._stats.shrink import OUTLIER, pooled_share, shrink
 from ..._stats.trend import Estimate, Trend
 from .compare import Comparison, Weighted
 from .gap import Detection
-from .sums import DENSE_POWER, Settings
+from .sums import Settings, free_of_zeros
 
 # A variance this far below the squared mean is rounding error.
 _ROUNDING = 1e-22
@@ -131,5 +131,5 @@ def _plausibility(raw: Estimate, together: bool) -> tuple[float, np.ndarray]:
 def _in_other_units(raw: Estimate, s: Weighted, t: Weighted, detection: Detection) -> np.ndarray:
     """From 0 to 1, whether a scale far from one is a change of units: the mean has it too, and detection is alike."""
     means = np.log((np.abs(t.height) + 1e-150) / (np.abs(s.height) + 1e-150))
-    alike = np.maximum(1 - detection.differs, np.minimum(s.rate, t.rate) ** DENSE_POWER) * np.isfinite(raw.variance)
+    alike = np.maximum(1 - detection.differs, free_of_zeros(s.rate, t.rate)) * np.isfinite(raw.variance)
     return (1 - _ordinary(raw.value, _ORDINARY)) * _ordinary(raw.value - means, np.log(1.5)) * alike
