@@ -45,7 +45,7 @@ def _has_floor(values: np.ndarray, tolerance: float) -> bool:
     varies = high - low > tolerance
     if not varies.any():
         return False
-    values, low, high = values[:, varies], low[varies], high[varies]
+    values, low, high = values.compress(varies, axis=1), low[varies], high[varies]
     inexact = values != 0
     # Rounding and repeated samples tie values at the top as well.
     at_bottom, at_top = ((values <= low + tolerance) & inexact).sum(axis=0), (values >= high - tolerance).sum(axis=0)

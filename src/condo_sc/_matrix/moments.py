@@ -115,7 +115,7 @@ def _merge(into: tuple[np.ndarray, ...], other: tuple[np.ndarray, ...], groups: 
             # Which genes are empty cannot be predicted, so nothing branches on it.
             own, more = nonzero[group, gene], more_nonzero[row, gene]
             top, other_top = largest[group, gene], more_largest[row, gene]
-            largest[group, gene] = other_top if (own == 0) | (more > 0) & (other_top > top) else top
+            largest[group, gene] = other_top if (more > 0) & ((own == 0) | (other_top > top)) else top
             share, step = more / (own + more + (more == 0)), more_mean[row, gene] - mean[group, gene]
             m2[group, gene] += more_m2[row, gene] + own * share * step * step
             mean[group, gene] += share * step

@@ -54,9 +54,15 @@ def _store(sums: np.ndarray, absent: np.ndarray, slots: np.ndarray, table: Table
     return n_nonzero, n_missing
 
 
+def _empty_sums(width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sums of which no row lies across two cache lines, and counts of NaN."""
+    room = np.zeros(4 * width + 3)
+    return room[-room.ctypes.data % 32 // 8 :][: 4 * width].reshape(width, 4), np.zeros(width, np.int32)
+
+
 def scan_csr(matrix: Rows, width: int, rows: np.ndarray, genes: np.ndarray, line: Table) -> Seen:
     """Summarise `rows` as one group."""
-    sums, absent = np.zeros((width, 4)), np.zeros(width, np.int32)
+    sums, absent = _empty_sums(width)
     positive = negative = fractional = False
     if matrix[0].itemsize == 4:
         positive, fractional = _add_positive(matrix, rows, sums)
@@ -86,9 +92,11 @@ def _add_positive(matrix: Rows, rows: np.ndarray, sums: np.ndarray) -> tuple[boo
         # Checking afterwards finds the row in the cache.
         for i in range(start, stop):
             positive &= data[i] > 0
-            fractional |= data[i] > np.floor(data[i])
         if not positive:
             return False, False
+        if not fractional:
+            for i in range(start, stop):
+                fractional |= data[i] > np.floor(data[i])
     for row in range(len(sums)):
         top, total = sums[row, 1], sums[row, 2]
         moved = total - sums[row, 0] * top
@@ -111,7 +119,7 @@ def _add_sparse(matrix: Rows, rows: np.ndarray, sums: np.ndarray, absent: np.nda
 def scan_dense(matrix: np.ndarray, rows: np.ndarray, genes: np.ndarray, line: Table) -> Seen:
     """Summarise `rows` as one group."""
     width = matrix.shape[1]
-    sums, absent = np.zeros((width, 4)), np.zeros(width, np.int32)
+    sums, absent = _empty_sums(width)
     flags = _add_dense(matrix, rows, sums, absent, np.empty(width + 1, np.int32), np.empty(width + 1, matrix.dtype))
     return *flags, *_store(sums, absent, genes, line)
 

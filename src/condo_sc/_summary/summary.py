@@ -29,9 +29,19 @@ class Summary:
     """(1, genes) of the batch's cells that are left out of the fit."""
 
     @cached_property
+    def detected(self) -> np.ndarray:
+        """(genes,) the number of values in the fit other than zero and NaN."""
+        return self.moments.nonzero.sum(axis=0, dtype=np.int32)
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        """(genes,) the number of values in the fit other than NaN."""
+        return self.sizes.sum() - self.moments.missing.sum(axis=0, dtype=np.int32)
+
+    @cached_property
     def present(self) -> np.ndarray:
         """(genes,) whether any cell has a value other than zero and NaN."""
-        return self.moments.nonzero.any(axis=0) | self.outside.nonzero.any(axis=0)
+        return (self.detected > 0) | self.outside.nonzero.any(axis=0)
 
     def take(self, genes: np.ndarray) -> "Summary":
         return replace(self, moments=self.moments.take(genes), outside=self.outside.take(genes))

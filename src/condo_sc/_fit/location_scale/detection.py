@@ -134,8 +134,7 @@ def _values_of_zeros(target: StateSums, goal: np.ndarray, rate: np.ndarray, weig
 
 def keys(summaries: list[Summary]) -> np.ndarray:
     """(sources, genes) random numbers, made of whole counts so that no order, name or rounding changes them."""
-    detected = np.array([one.moments.nonzero.sum(axis=0) for one in summaries[1:]])
-    seen = np.array([one.sizes.sum() - one.moments.missing.sum(axis=0) for one in summaries[1:]])
+    detected, seen = np.array([one.detected for one in summaries[1:]]), np.array([one.seen for one in summaries[1:]])
     sizes, counts = summaries[0].sizes.astype(np.uint64)[:, None], summaries[0].moments.nonzero.astype(np.uint64)
     mixed = mix(mix(mix(sizes) + counts).sum(axis=0) + detected.astype(np.uint64))
     key = (mixed >> np.uint64(33)).astype(np.int32) | 1

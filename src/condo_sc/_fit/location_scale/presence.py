@@ -30,11 +30,11 @@ class Presence(NamedTuple):
     @classmethod
     def of(cls, design: Design, summaries: list[Summary], together: bool) -> "Presence":
         """If the genes are read `together`, a batch's detection of others like it says what chance allows."""
-        detected = np.array([one.moments.nonzero.sum(axis=0) for one in summaries])
+        detected = np.array([one.detected for one in summaries])
         measured, silent = detected > 0, np.zeros(detected.shape, bool)
         if measured.all():
             return cls(measured, silent)
-        seen = np.array([one.sizes.sum() - one.moments.missing.sum(axis=0) for one in summaries])
+        seen = np.array([one.seen for one in summaries])
         rates, undetected = detected / np.maximum(seen, 1), (detected == 0) & (seen > 0) & detected.any(axis=0)
         trend = Trend.by_rank(highest := rates.max(axis=0))
         for batch, genes in enumerate(map(np.flatnonzero, undetected)):
