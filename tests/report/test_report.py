@@ -108,8 +108,9 @@ class TestVerdicts:
         assert page.verdict == "unknown"
         assert "Purity" not in page.texts
         assert "inferred without labels" in page.text
-        page = write(adata, confounder_keys="cell_type", cv=2)
-        assert float(page.row("Gap")[3]) < 0.5 * float(page.row("Gap")[2])
+        page = write(adata, confounder_keys="cell_type")
+        assert "Held out, after" not in page.texts  # It is the stored embedding that these labels judge.
+        assert float(page.row("Gap")[1]) < 0.5 * float(page.row("Gap")[0])
 
     @pytest.mark.parametrize("name", ["in.h5ad", "in.zarr", "in.csv"])
     def test_the_command_reports_on_the_values_that_it_replaces(self, write, name, tmp_path, monkeypatch, capsys):

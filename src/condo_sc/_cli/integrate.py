@@ -20,7 +20,7 @@ def run_integrate(args: Namespace) -> None:
         correction = result.deliveries[0].correction
         if args.save is not None:
             correction._check_shareable()
-        with reporting(data, correction):
+        with reporting(data, correction, result.deliveries[0]):
             data.write(result)
     if args.save is not None:
         correction.save(args.save)

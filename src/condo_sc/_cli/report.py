@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pandas as pd
 from anndata import AnnData
 
+from .._anndata.delivery import Delivery
 from .._anndata.slots import X
 from .._correction.correction import Correction
 from .._utils.atomic import atomic_path
@@ -14,8 +15,8 @@ from .data import Data
 
 
 @contextmanager
-def reporting(data: Data, correction: Correction) -> Iterator[None]:
-    """Write the page, if one was asked for, once the block has written the data."""
+def reporting(data: Data, correction: Correction, embedded: Delivery | None = None) -> Iterator[None]:
+    """Write the page, if one was asked for, once the block has written the data. `embedded` is an integration's."""
     if data.args.report is None:
         yield
         return
@@ -30,7 +31,10 @@ def reporting(data: Data, correction: Correction) -> Iterator[None]:
     before = AnnData(obs=adata.obs, var=slot.owner(adata).var)
     place.write(before, values)
     before.uns = {name: value for name, value in adata.uns.items() if value is not None}
-    verdict = report_delivery(before, place, correction, data.args.report, data.args.input.name)
+    embedding = None
+    if embedded is not None and embedded.output is not None:
+        (embedding := embedded.output.slot).write(before, embedded.result)
+    verdict = report_delivery(before, place, embedding, correction, data.args.report, data.args.input.name)
     if not data.args.quiet:
         print(f"Wrote the report to {str(data.args.report)!r}. {verdict}")
 

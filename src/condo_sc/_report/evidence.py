@@ -13,6 +13,8 @@ from .._correction.correction import Correction
 from .._fit.method import method_of
 from .._utils.messages import logger, noting_warnings
 from ..metrics._cells import Cells, choose_cells
+from ..metrics._damage import Damage, find_damage
+from ..metrics._embedded import FEWEST_SAMPLED
 from ..metrics._pair import Pair
 from ..metrics._refit import refitted
 from ..metrics._sample import Sample
@@ -23,6 +25,7 @@ MOST_REFITTED = 100_000
 # With fewer, holding one out leaves no variance to estimate.
 _FEWEST_TO_SPARE = 3
 _FAILED = "the fit could not be repeated without a fold"
+_UNSEEN = "the fit did not see these labels, so they can judge the embedding as it is stored"
 _ELSEWHERE = "these are not the cells that the correction was learned from, so a new fit would be another correction"
 
 
@@ -42,6 +45,8 @@ class Assessment:
     """Warnings about the scores."""
     separations: list[Separation]
     """Of each confounder: in the held-out cells, or without those in the uncorrected values."""
+    damage: Damage | None
+    """Of an integration."""
 
     @property
     def tallies(self) -> list[Scores]:
@@ -52,9 +57,9 @@ class Assessment:
         return len(np.unique(self.cells.fold))
 
     @property
-    def elsewhere(self) -> bool:
-        """Whether the correction was learned from other cells."""
-        return self.why_not == _ELSEWHERE
+    def unseen(self) -> bool:
+        """Whether the correction was learned from other cells, or without these labels."""
+        return self.why_not in (_ELSEWHERE, _UNSEEN)
 
     @property
     def too_small(self) -> bool:
@@ -81,7 +86,11 @@ def gather(pair: Pair, cv: int | None, max_cells: int | None, rng: int | np.rand
         else:
             held_out = tally(folds, cells, whole=before)
     found = _against_chance(pair, cells, before, folds, generator)
-    return Assessment(pair, cells, samples, written, held_out, why_not, caveats, found)
+    damage = None
+    if pair.correction._map.EMBEDS:
+        with _quietly():
+            damage = find_damage(pair, max_cells and max(max_cells, FEWEST_SAMPLED))
+    return Assessment(pair, cells, samples, written, held_out, why_not, caveats, found, damage)
 
 
 def _against_chance(
@@ -105,6 +114,8 @@ def _reason_not_to_refit(pair: Pair, correction: Correction, cells: Cells, cv: i
         return "no fit was repeated"
     if cells.keys is None:
         return "there are no labels to score against"
+    if correction._map.EMBEDS and correction.options.get("label_key") not in cells.keys:
+        return _UNSEEN
     if pair.adata.n_obs > MOST_REFITTED:
         return f"the report repeats no fit on more than {MOST_REFITTED:,} cells, where it would change little"
     if method_of(correction.options).draws_cells:

@@ -11,6 +11,7 @@ from .._fit.method import method_of
 from .._utils.messages import listing
 from .._utils.version import __version__
 from ..metrics._cells import inferred_columns
+from ..metrics._damage import FUSED
 from .evidence import Assessment
 from .markup import Html, bullets, note, tag
 
@@ -108,6 +109,11 @@ def _sentences(adata: AnnData, correction: Correction, evidence: Assessment | No
     how = f"In {evidence.n_folds}-fold cross-validation" if evidence.held_out else "Without cross-validation,"
     if changes:
         yield f"{how} on {len(evidence.cells):,} {noun}, the correction changed {', '.join(changes)}."
+    if (damage := evidence.damage) is not None:
+        yield (
+            f"Of {len(damage.clusters)} clusters of the uncorrected {noun}, {len(damage.fused) or 'none'} gained over "
+            f"{FUSED:.0%} of their neighbours from clusters that differed from them by more than the batch effect."
+        )
     for one in evidence.separations:
         if not one.too_few:
             yield f"A test that permuted {one.key!r} within batches gave p = {one.p:.3f} for its effect on the values."

@@ -17,6 +17,7 @@ from .._utils.atomic import atomic_path
 from .._utils.messages import noting_warnings, warn
 from ..metrics._pair import NoBeforeError, Pair, Side, find_pair, maps_counts, require_batches
 from . import sections
+from .damage import damage_section
 from .differential import write_test
 from .evidence import Assessment, gather
 from .markup import bullets, document, drawing, note, tag
@@ -46,6 +47,8 @@ def report(
     Then come the design, the fit's warnings, plots before and after, the scores overall and for each level, the genes
     that moved most or whose gap grew, and a paragraph of methods.
 
+    The page of an integration also shows what :func:`condo_sc.metrics.damage` finds in the stored embedding.
+
     The page of a test has the design, the histogram of p-values, the mean against the variance, a volcano, the top
     genes, those that a group lacks, and a paragraph of methods.
 
@@ -66,7 +69,8 @@ def report(
     umap
         Add a UMAP before and after, which takes longer than all the rest.
     cv
-        Number of folds for the held-out scores, or None for none. Above 100,000 cells there are none.
+        Number of folds for the held-out scores, or None for none. Above 100,000 cells there are none, nor
+        for an integration that did not see the labels.
     max_cells, rng
         The size and the seed of the sample that is scored. The seed also sets the shuffles.
 
@@ -108,11 +112,14 @@ def report(
         return _write(scratch, str(title), adata, correction, evidence, obstacles, umap)
 
 
-def report_delivery(before: AnnData, slot: Slot, correction: Correction, path: Path, name: str) -> str:
-    """The page of a command. A map treats each cell alone, so applying it to a sample gives what was written."""
+def report_delivery(
+    before: AnnData, slot: Slot, embedding: Slot | None, correction: Correction, path: Path, name: str
+) -> str:
+    """The page of a command. A map treats each cell alone, so applying it to a sample gives the genes as written."""
     side, key = Side(before, slot, counts=maps_counts(correction)), correction.batch_key
     confounders = read_confounders(before, correction.confounder_keys, key)
-    pair = Pair(side, None, read_batches(before, key, correction._batches), confounders, correction, before)
+    after = None if embedding is None else Side(before, embedding)
+    pair = Pair(side, after, read_batches(before, key, correction._batches), confounders, correction, before)
     with atomic_path(path) as scratch:
         evidence = gather(pair, _FOLDS, _CELLS, 0)
         return _write(scratch, f"Batch correction of {name}", before, correction, evidence, [], umap=False)
@@ -141,6 +148,8 @@ def _write(
         tag("div", tag("h2", verdict.headline), bullets(verdict.reasons), kind=f"verdict {verdict.kind}"),
     ]
     with drawing():
+        if evidence is not None and evidence.damage is not None:
+            parts += damage_section(evidence.damage)
         parts += [*sections.design(adata, correction, noun), *sections.cautions(correction)]
         if evidence is not None:
             parts += sections.pictures(evidence, umap, noun)

@@ -126,6 +126,7 @@ def scores(evidence: Assessment, noun: str) -> Iterator[Html]:
         (name, *(_number(value, metric) for one in tallies for value in one.overall.loc[metric]), meaning)
         for metric, (name, meaning) in _SCORES.items()
         if evidence.written.overall.loc[metric].notna().any()
+        and not (metric == "neighbors_kept" and evidence.damage)  # The section on damage has it for each batch.
     ]
     header = ["Score", "Before", "After", "Held out, before", "Held out, after"][: 1 + 2 * len(tallies)]
     yield table([*header, "Meaning"], rows, range(1, len(header)))

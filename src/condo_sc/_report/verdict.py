@@ -7,7 +7,9 @@ import numpy as np
 
 from .._design.reading import UNBALANCED
 from .._utils.messages import listing
+from ..metrics._damage import Damage
 from .chance import SUGGESTED, Separation
+from .damage import fusion
 from .evidence import Assessment
 
 _GREW, _LEAST_GROWTH = 1.1, 0.03
@@ -18,6 +20,8 @@ _PURITY_DIP, _PURITY_FALL = 0.05, 0.15
 _POORLY_MIXED = 0.4
 _FEW_REPLICATES, _FEWEST_REPLICATES = 9, 5
 FEWEST_CELLS = 20
+_LISTED_FUSIONS = 3
+_UNCONFIRMED = " No labels confirm that the biology was kept."
 
 
 class Verdict(NamedTuple):
@@ -28,12 +32,32 @@ class Verdict(NamedTuple):
 
 def judge(evidence: Assessment, heard: Sequence[str], noun: str) -> Verdict:
     """`heard` are the warnings of the fit."""
+    verdict = _by_scores(evidence, heard, noun)
+    return verdict if evidence.damage is None else _with_damage(verdict, evidence.damage)
+
+
+def _with_damage(verdict: Verdict, damage: Damage) -> Verdict:
+    """Finding nothing fused is no proof, so it never improves a verdict."""
+    kind, headline, reasons = verdict
+    fused, batches = damage.fused, damage.batches
+    found = [fusion(damage, cluster) for cluster in fused.index[:_LISTED_FUSIONS]]
+    if n_unmatched := batches["n_unmatched"].sum():
+        found.append(f"{n_unmatched:,} of {batches['n_cells'].sum():,} cells have no counterpart in another batch.")
+    if not len(fused):
+        quiet = f"None of {len(damage.clusters)} clusters of the uncorrected cells was fused with another kind."
+        return Verdict(kind, headline, [quiet, *found, *reasons])
+    count = f"{len(fused)} of {len(damage.clusters)} clusters {'was' if len(fused) == 1 else 'were'}"
+    headline = f"{count} fused with cells that seem to be of another kind. {headline.removesuffix(_UNCONFIRMED)}"
+    return Verdict("worse" if kind == "worse" else "mixed", headline, found + reasons)
+
+
+def _by_scores(evidence: Assessment, heard: Sequence[str], noun: str) -> Verdict:
     others = [text for text in heard if UNBALANCED not in text]
     warned = [f"The fit gave {len(heard)} warning{'s' * (len(heard) > 1)}, listed below."] * bool(others)
     if len(others) < len(heard):
         warned.insert(0, f"{UNBALANCED}, so a test on the corrected values would give false discoveries.")
     if evidence.cells.keys is None:
-        return _without_labels(evidence, warned, noun)
+        return _without_labels(evidence, warned)
     kind, headline, reasons = _by_gaps(evidence, warned, noun)
     reasons[1:1] = [_beside_shuffled(one, evidence, noun) for one in evidence.separations]
     if not (doubt := _doubt(evidence, noun, said_too_few=kind == "unknown")):
@@ -155,17 +179,15 @@ def _cautions(evidence: Assessment, noun: str) -> list[str]:
     gaps = evidence.written.batches
     if grown := [cells.batches[b] for b, row in gaps.iterrows() if sizes[b] >= FEWEST_CELLS and grew(*row)]:
         cautions.append(f"The gap grew in batch {listing(grown, 5)}.")
-    if evidence.held_out is None and np.median(sizes) < 10 * FEWEST_CELLS and not evidence.elsewhere:
+    if evidence.held_out is None and np.median(sizes) < 10 * FEWEST_CELLS and not evidence.unseen:
         cautions.append(f"The scores are not cross-validated, which flatters a fit to so few {noun}.")
     return cautions
 
 
-def _without_labels(evidence: Assessment, warned: list[str], noun: str) -> Verdict:
+def _without_labels(evidence: Assessment, warned: list[str]) -> Verdict:
     before, after = evidence.written.overall.loc["ilisi"]
-    kept = evidence.written.overall.loc["neighbors_kept", "after"]
     reasons = [
         f"iLISI, which is 0 for separate batches and near 1 for blended ones, went from {before:.2f} to {after:.2f}.",
-        f"Within their own batch, {noun} kept {kept:.0%} of their nearest neighbours.",
         *evidence.caveats,
         *warned,
     ]
@@ -173,7 +195,7 @@ def _without_labels(evidence: Assessment, warned: list[str], noun: str) -> Verdi
         return Verdict("worse", "This correction made things worse.", reasons)
     if after < before + _LEAST_GROWTH or np.isnan(after):
         return Verdict("mixed", "The batches mix no better than before.", reasons)
-    return Verdict("unknown", "The batches mix better. No labels confirm that the biology was kept.", reasons)
+    return Verdict("unknown", f"The batches mix better.{_UNCONFIRMED}", reasons)
 
 
 def grew(before: float, after: float) -> bool:

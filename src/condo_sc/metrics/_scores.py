@@ -39,7 +39,7 @@ def coordinates(sample: Sample) -> np.ndarray:
     return principal_components(sample, sample.width if sample.embedding else N_COMPONENTS)[0]
 
 
-def _nearest(points: np.ndarray) -> np.ndarray:
+def nearest(points: np.ndarray) -> np.ndarray:
     """(cells, neighbours) positions, nearest first."""
     k = min(N_NEIGHBORS, len(points) - 1)
     if len(points) > _FEW_CELLS:
@@ -50,6 +50,12 @@ def _nearest(points: np.ndarray) -> np.ndarray:
     return np.argsort(distances, axis=1, kind="stable")[:, :k]
 
 
+def nearest_among(points: np.ndarray, asked: np.ndarray) -> np.ndarray:
+    """(asked, neighbours) positions in `points`, nearest first."""
+    search = NearestNeighbors(n_neighbors=min(N_NEIGHBORS, len(points)), algorithm="brute")
+    return search.fit(points).kneighbors(asked, return_distance=False)
+
+
 def _peers(groups: np.ndarray) -> np.ndarray:
     """How many other cells each cell's group has."""
     return np.bincount(groups)[groups] - 1
@@ -57,7 +63,7 @@ def _peers(groups: np.ndarray) -> np.ndarray:
 
 def _alike(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The share of neighbours from a cell's own group. No more are counted than the group could supply."""
-    near, peers = _nearest(points), _peers(groups)
+    near, peers = nearest(points), _peers(groups)
     counted = np.arange(near.shape[1]) < peers[:, None]
     return ((groups[near] == groups[:, None]) & counted).sum(axis=1)[peers > 0] / counted.sum(axis=1)[peers > 0]
 
@@ -128,6 +134,11 @@ def neighbors_kept(before: np.ndarray, after: np.ndarray, batch: np.ndarray) -> 
         if name and len(cells) > 2 and before is after:
             shares.append(np.ones(len(cells)))
         elif name and len(cells) > 2:
-            early, late = (_nearest(points[cells])[:, : len(cells) // 3] for points in (before, after))
-            shares.append((early[:, :, None] == late[:, None]).any(axis=2).mean(axis=1))
+            shares.append(same_neighbors(before[cells], after[cells]))
     return float(np.concatenate(shares).mean()) if shares else np.nan
+
+
+def same_neighbors(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """The share of its neighbours that each of three or more cells keeps. No more than a third are neighbours."""
+    early, late = (nearest(points)[:, : len(points) // 3] for points in (before, after))
+    return (early[:, :, None] == late[:, None]).any(axis=2).mean(axis=1)

@@ -1,0 +1,194 @@
+import anndata as ad
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from cell_types import make_cells
+from embeddings import laid_on, pca, shifted
+
+import condo_sc as cs
+
+# Type 2 is in the first batch alone, and type 3 in the second.
+SIZES = [[150, 60, 80, 0], [60, 150, 0, 80], [100, 100, 0, 0]]
+
+
+def check(adata, points, batch_key="batch", **options):
+    adata.obsm["X_any"] = points
+    return cs.metrics.damage(adata, batch_key, after="obsm.X_any", **options)
+
+
+def types(adata, result):
+    """Each cluster's commonest true type."""
+    return adata.obs["truth"].astype(str).groupby(result.cells["cluster"]).agg(lambda values: values.mode()[0])
+
+
+def higher_in(adata, genes, these, those):
+    values = adata[:, genes.split(", ")].to_df()
+    return (values[these].mean() - values[those].mean() > 0.5).all()
+
+
+@pytest.mark.parametrize("effect", [0, 0.4, 0.8])
+@pytest.mark.parametrize("seed", range(3))
+class TestKnownTruth:
+    def test_a_right_correction_and_none_are_quiet(self, seed, effect):
+        adata = make_cells(SIZES, seed, effect)
+        assert not len(check(adata, shifted(adata)).fused)
+        assert not len(check(adata, pca(adata)).fused)
+
+    @pytest.mark.parametrize("other", ["t0", "t3"])
+    def test_a_private_type_laid_on_another_is_named_with_its_genes(self, seed, effect, other):
+        adata = make_cells(SIZES, seed, effect)
+        result, truth = check(adata, laid_on(adata, "t2", other)), adata.obs["truth"]
+        kind = types(adata, result)
+        assert {frozenset(kind[[one, row["fused_with"]]]) for one, row in result.fused.iterrows()} == {
+            frozenset(["t2", other])
+        }
+        for one, row in result.fused.iterrows():
+            own, partner = truth == kind[one], truth == kind[row["fused_with"]]
+            assert higher_in(adata, row["higher"], own, partner)
+            assert higher_in(adata, row["lower"], partner, own)
+            holders = set(result.moves.query(f"fused and cluster == {one}")["batch"])
+            assert set() < holders <= set(adata.obs["batch"][own])
+
+
+def test_fusing_two_private_types_leaves_each_batch_its_own_neighbours():
+    adata = make_cells(SIZES)
+    right, wrong = (check(adata, points) for points in (shifted(adata), laid_on(adata, "t2", "t3")))
+    np.testing.assert_allclose(wrong.batches["neighbors_kept"], right.batches["neighbors_kept"], atol=0.01)
+    assert wrong.batches["foreign_after"].idxmin() == "b2"
+    assert types(adata, wrong)[wrong.moves.nlargest(1, "moved")["cluster"]].item() == "t2"
+
+
+def test_a_batch_that_lost_its_neighbourhoods_stands_out():
+    adata = make_cells(SIZES)
+    points, own = shifted(adata), np.flatnonzero(adata.obs["batch"] == "b2")
+    for cells in np.split(own, 2):
+        points[cells] = np.random.default_rng(0).permutation(points[cells])
+    result = check(adata, points)
+    kept = result.batches["neighbors_kept"] / result.batches["kept_by_pca"]
+    assert kept["b2"] < 0.5
+    assert kept[["b0", "b1"]].min() > 0.9
+    assert not len(result.fused)
+
+
+def test_a_move_is_in_radii_beyond_the_batch_whatever_the_axes():
+    adata = make_cells([[100, 100, 100]] * 3, effect=0)
+    points, obs = pca(adata), adata.obs
+    radius = np.sqrt(pd.DataFrame(points).groupby(obs["truth"].to_numpy()).var().sum(axis=1).mean())
+    points[obs["batch"] == "b0", 5] += 10 * radius
+    points[(obs["batch"] == "b1") & (obs["truth"] == "t2"), 7] += 2 * radius
+    result = check(adata, 100 * points @ np.linalg.qr(np.random.default_rng(0).normal(size=(30, 30)))[0])
+    moves = result.moves.dropna(subset="moved")
+    pushed = (moves["batch"] == "b1") & (moves["cluster"].map(types(adata, result)) == "t2")
+    np.testing.assert_allclose(moves["moved"], 2 * pushed, atol=0.4)
+
+
+def test_a_condition_that_is_named_is_no_batch_effect():
+    adata = make_cells([[80, 0, 80, 0]] * 2 + [[0, 80, 0, 80]] * 2, effect=0.1)
+    adata.obs["day"] = adata.obs["batch"].cat.codes // 2
+    points = laid_on(adata, "t2", "t3", laid_on(adata, "t0", "t1", pca(adata)))
+    result = check(adata, points, confounder_keys="day")
+    assert set(types(adata, result)[result.fused.index]) == {"t0", "t1", "t2", "t3"}
+    assert not len(check(adata, pca(adata), confounder_keys="day").fused)
+
+
+class TestAnIntegration:
+    def test_cells_with_no_counterpart_come_with_their_markers(self):
+        adata = make_cells([[150, 100, 80], [100, 150, 0]])
+        cs.pp.integrate(adata, "batch", layer_added="genes")
+        result, private = cs.metrics.damage(adata), adata.obs["truth"] == "t2"
+        lone = adata.obs["condo_state"].isna().groupby(adata.obs["batch"], observed=True).sum()
+        assert result.batches["n_unmatched"].to_dict() == lone.to_dict()
+        assert f"none of {len(result.clusters)} clusters fused; {lone.sum()} of 580" in repr(result)
+        assert set(types(adata, result)[result.unmatched["cluster"]]) == {"t2"}
+        assert set(result.unmatched["batches"]) == {"b0"}
+        assert all(higher_in(adata, genes, private, ~private) for genes in result.unmatched["markers"])
+
+    def test_it_is_the_stored_embedding_that_is_judged(self):
+        adata = make_cells(SIZES)
+        cs.pp.integrate(adata, "batch")
+        adata.obsm["X_condo"] = laid_on(adata, "t2", "t3", adata.obsm["X_condo"])
+        assert len(cs.metrics.damage(adata).fused)
+
+    def test_several_columns_a_condition_and_an_embedding_as_input(self):
+        adata = make_cells([[60, 40], [40, 60], [50, 50], [60, 30]])
+        code = adata.obs["batch"].cat.codes
+        adata.obs = adata.obs.assign(site=code // 2, donor=code % 2, group=np.arange(adata.n_obs) % 2)
+        adata.obs.loc[adata.obs_names[:7], "site"] = np.nan
+        adata.obsm["X_lsi"] = pca(adata)
+        with pytest.warns(UserWarning, match="no batch"):
+            cs.pp.integrate(adata, ["site", "donor"], confounder_keys="group", obsm="X_lsi")
+        result = cs.metrics.damage(adata)
+        assert len(result.batches) == 4
+        assert list(result.cells.index) == list(adata.obs_names[7:])
+        assert not len(result.fused)
+        assert (result.clusters["markers"] == "").all()
+        assert (cs.metrics.damage(adata, before="X").clusters["markers"] != "").all()
+        named = check(adata, adata.obsm["X_condo"], ["site", "donor"], confounder_keys="group", before="obsm.X_lsi")
+        pd.testing.assert_frame_equal(named.cells, result.cells)
+        assert named.batches["n_unmatched"].isna().all()
+
+
+@pytest.mark.parametrize("form", ["shuffled", "dense", "csc", "dask", "backed"])
+def test_the_sample_and_the_result_depend_on_the_values_alone(form, tmp_path):
+    adata = make_cells(SIZES)
+    expected = check(adata, laid_on(adata, "t2", "t3"), max_cells=450)
+    assert list(expected.batches["n_sampled"]) == [150] * 3
+    if form == "shuffled":
+        adata = adata[np.random.default_rng(0).permutation(adata.n_obs)]
+    elif form == "backed":
+        adata.write_h5ad(tmp_path / "in.h5ad")
+        adata = ad.read_h5ad(tmp_path / "in.h5ad", backed="r")
+    elif form == "dask":
+        adata.X, adata.obsm["X_any"] = (da.from_array(one, (100, -1)) for one in (adata.X, adata.obsm["X_any"]))
+    else:
+        adata.X = adata.X.toarray() if form == "dense" else adata.X.tocsc()
+    found = cs.metrics.damage(adata, "batch", after="obsm.X_any", max_cells=450)
+    for name in ("clusters", "batches", "moves"):
+        pd.testing.assert_frame_equal(getattr(found, name), getattr(expected, name), atol=1e-4)
+    pd.testing.assert_frame_equal(found.cells, expected.cells, check_like=True)
+
+
+def test_unmeasured_genes_are_left_out():
+    adata = make_cells(SIZES)
+    points, adata.X = laid_on(adata, "t2", "t3"), adata.X.toarray()
+    adata.X[adata.obs["batch"] == "b0", :30] = np.nan
+    adata.X[adata.obs["batch"] == "b1", 30:90] = 0
+    result = check(adata, points)
+    assert set(types(adata, result)[result.fused.index]) == {"t2", "t3"}
+    assert min(int(gene) for gene in ", ".join(result.clusters["markers"]).split(", ") if gene) >= 90
+
+
+@pytest.mark.parametrize("sizes", [[[3, 2], [2, 3]], [[60, 60], [1, 0]], [[2, 1]] * 50])
+@pytest.mark.parametrize("width", [1, 5])
+def test_tiny_batches_and_narrow_embeddings(sizes, width):
+    adata = make_cells(sizes)
+    result = check(adata, pca(adata)[:, :width])
+    assert result.moves["n_sampled"].sum() == adata.n_obs
+    assert np.isfinite(result.cells[["foreign_before", "foreign_after"]]).all(axis=None)
+
+
+def test_an_embedding_of_one_point_fuses_everything():
+    adata = make_cells(SIZES)
+    result = check(adata, np.zeros((adata.n_obs, 2)))
+    assert len(result.fused) > len(result.clusters) / 2
+
+
+def test_bad_requests_name_a_way_out():
+    adata = make_cells([[40, 40], [40, 40]])
+    adata.obsm["X_any"], adata.obsm["X_holes"] = pca(adata), np.full((adata.n_obs, 3), np.nan)
+    adata.layers["counts"] = adata.X.expm1().rint()
+    adata.obs = adata.obs.assign(one="a", copy=adata.obs["batch"])
+    given = {"batch_key": "batch", "after": "obsm.X_any"}
+    for options, message in [
+        ({}, "No integration is recorded.*'X_any'"),
+        ({"after": "obsm.X_any"}, "Give batch_key"),
+        (given | {"after": "layers.counts"}, "checks an embedding"),
+        (given | {"after": "obsm.X_holes"}, "holds NaN"),
+        (given | {"before": "layers.counts"}, "log-normalised.*before="),
+        (given | {"batch_key": "one"}, "has only 'a'"),
+        (given | {"confounder_keys": "copy"}, "No level of 'copy' has two batches"),
+        (given | {"max_cells": 5}, "max_cells must be"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            cs.metrics.damage(adata, **options)
