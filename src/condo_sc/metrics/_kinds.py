@@ -46,6 +46,11 @@ class Clusters:
         return csr_array((np.ones(len(self.code), int), (self.code, self.batch))).toarray()
 
     @cached_property
+    def shares(self) -> np.ndarray:
+        """(clusters, batches) of each cluster's cells."""
+        return self.counts / self.counts.sum(axis=1, keepdims=True)
+
+    @cached_property
     def piece(self) -> np.ndarray:
         """(cells,) a number for each batch's part of each cluster, in the order of `counts`."""
         return compact(self.code * len(self.shift_variance) + self.batch)
@@ -79,8 +84,8 @@ def find_kinds(
     points -= shifts[batch]
     code = cluster_cells(points, n_clusters)
     clusters = Clusters(np.argsort(np.argsort(-np.bincount(code), kind="stable"))[code], batch, condition, variance)
-    response = _typical_response(clusters, points, _matches(embedded, batch, condition))
-    return clusters, _differ(clusters, points, shifts, response)
+    responses = _responses(clusters, points, _matches(embedded, batch, condition), components.products / radius)
+    return clusters, _differ(clusters, points, shifts, responses)
 
 
 def _matches(embedded: np.ndarray, batch: np.ndarray, condition: np.ndarray) -> np.ndarray:
@@ -93,10 +98,27 @@ def _matches(embedded: np.ndarray, batch: np.ndarray, condition: np.ndarray) -> 
     return np.hstack(pairs)
 
 
-def _typical_response(clusters: Clusters, points: np.ndarray, matches: np.ndarray) -> float:
-    """The median squared gap, less sampling noise, between the parts of clusters that the embedding has matched."""
+def _responses(clusters: Clusters, points: np.ndarray, matches: np.ndarray, products: np.ndarray) -> np.ndarray:
+    """(clusters, clusters) the typical squared gap of like cells in the batches that hold more of one or the other.
+
+    Most matches join the batches that are most alike, such as plates. Between protocols the gap is larger, by about the
+    root of how much further those lie apart outside the axes. Across conditions that distance holds biology too.
+    """
     if not matches.size:
-        return 0.0
+        return np.zeros((len(clusters.counts),) * 2)
+    apart = np.maximum(np.diag(products)[:, None] + np.diag(products) - 2 * products, _LEAST_SHIFT)
+    apart /= np.median(apart[*clusters.batch[matches]])
+    held = csr_array((np.ones(len(points)), (clusters.batch, clusters.condition)))
+    apart[(held @ held.T).toarray() == 0] = 1
+    ratios = []
+    for one in clusters.shares:
+        more, less = np.maximum(one - clusters.shares, 0), np.maximum(clusters.shares - one, 0)
+        ratios.append((more @ apart * less).sum(axis=1) / (np.square(more.sum(axis=1)) + 1e-12))
+    return _median_response(clusters, points, matches) * np.sqrt(np.maximum(ratios, 1))
+
+
+def _median_response(clusters: Clusters, points: np.ndarray, matches: np.ndarray) -> float:
+    """The median squared gap, less sampling noise, between the parts of clusters that the embedding has matched."""
     means, sizes = means_by(clusters.piece, points), np.bincount(clusters.piece)
     one, other = clusters.piece[matches]
     squares = np.square(means[one] - means[other]).sum(axis=1) - points.shape[1] * (1 / sizes[one] + 1 / sizes[other])
@@ -105,7 +127,7 @@ def _typical_response(clusters: Clusters, points: np.ndarray, matches: np.ndarra
     return max(float(np.quantile(squares, 0.5, weights=weights, method="inverted_cdf")), 0.0)
 
 
-def _differ(clusters: Clusters, points: np.ndarray, shifts: np.ndarray, response: float) -> np.ndarray:
+def _differ(clusters: Clusters, points: np.ndarray, shifts: np.ndarray, responses: np.ndarray) -> np.ndarray:
     """Whether a gap exceeds what cutting one population leaves, plus what unlike batches add to it."""
     sizes, centres = clusters.counts.sum(axis=1), means_by(clusters.code, points)
     residuals = points - centres[clusters.code]
@@ -116,11 +138,11 @@ def _differ(clusters: Clusters, points: np.ndarray, shifts: np.ndarray, response
     variance = (gaps @ shapes * gaps).sum(axis=2) / lengths
     noise = np.trace(shapes, axis1=1, axis2=2) / sizes
 
-    shares = clusters.counts / sizes[:, None]
+    shares = clusters.shares
     # 0 if the batches hold two clusters in the same proportions, and 1 if no batch holds both.
     unlike = np.array([np.abs(shares - one).sum(axis=1) / 2 for one in shares])
     # More or less of the batches' own shift is a response too, however large. A short shift has no clear direction.
     between = (shares @ shifts)[:, None] - shares @ shifts
     along = np.square((gaps * between).sum(axis=2)) / (lengths * (np.square(between).sum(axis=2) + 1))
     own = (lengths - noise - noise[:, None]) * (1 - np.sqrt(unlike) * along)
-    return own > _CUT * (variance + variance.T) / 2 + _TIMES_TYPICAL * unlike * response + 1e-9
+    return own > _CUT * (variance + variance.T) / 2 + _TIMES_TYPICAL * unlike * responses + 1e-9
