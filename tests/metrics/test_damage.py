@@ -92,6 +92,22 @@ def test_a_condition_that_is_named_is_no_batch_effect():
     assert not len(check(adata, pca(adata), confounder_keys="day").fused)
 
 
+@pytest.mark.parametrize("change", [0, 2])
+def test_time_points_that_were_folded_are_seen_only_if_they_differed(change):
+    adata = cs.datasets.simulate(900, 200, n_batches=6, n_types=3, sparse=False, effect=0.3)
+    adata.obs["day"] = adata.obs["batch"].cat.codes // 2
+    adata.X[:, :30] += change * adata.obs[["day"]].to_numpy()
+    cs.pp.integrate(adata, "batch", key_added="X_folded")
+    cs.pp.integrate(adata, "batch", confounder_keys="day", key_added="X_kept")
+    assert not len(cs.metrics.damage(adata, key="X_kept").fused)
+    fused = cs.metrics.damage(adata, confounder_keys="day", key="X_folded").fused
+    assert bool(len(fused)) == bool(change)
+    for sides in fused[["higher", "lower"]].to_numpy():
+        assert any(set(genes.split(", ")) <= set(adata.var_names[:30]) for genes in sides)
+    with pytest.raises(KeyError, match="Choose one of 'X_folded', 'X_kept'"):
+        cs.metrics.damage(adata)
+
+
 class TestAnIntegration:
     def test_cells_with_no_counterpart_come_with_their_markers(self):
         adata = make_cells([[150, 100, 80], [100, 150, 0]])

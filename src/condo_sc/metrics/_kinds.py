@@ -29,6 +29,8 @@ _SHAPE_PRIOR = 5
 _CUT = 12
 # Types differ in how much they respond to a batch, so a squared response may be this many times the median one.
 _TIMES_TYPICAL = 2
+# Conditions differ along an axis if its mean square is this many times what their batches alone would give it.
+_TIMES_BATCHES = 3
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,12 @@ def find_kinds(
     root = np.sqrt(len(batch))
     width = int(min(np.clip(_AXES_PER_ROOT * root, _FEWEST_AXES, _MOST_AXES), components.n_inside))
     n_clusters = int(np.clip(_CLUSTERS_PER_ROOT * root, _FEWEST_CLUSTERS, _MOST_CLUSTERS))
-    points = components.points[:, :width].astype(float)
+    points = components.points.astype(float)
+    points = np.c_[points[:, :width], _between_conditions(points[:, width:], batch, condition)]
     metric, radius = find_metric(points, batch, n_clusters)
     points = points @ metric
     variance = np.maximum(np.diag(components.products) / radius, _LEAST_SHIFT)
-    shifts = np.zeros((len(variance), width))
+    shifts = np.zeros((len(variance), points.shape[1]))
     for _ in range(_ROUNDS):
         shifts = Clusters(cluster_cells(points - shifts[batch], n_clusters), batch, condition, variance).shifts(points)
     points -= shifts[batch]
@@ -86,6 +89,18 @@ def find_kinds(
     clusters = Clusters(np.argsort(np.argsort(-np.bincount(code), kind="stable"))[code], batch, condition, variance)
     responses = _responses(clusters, points, _matches(embedded, batch, condition), components.products / radius)
     return clusters, _differ(clusters, points, shifts, responses)
+
+
+def _between_conditions(points: np.ndarray, batch: np.ndarray, condition: np.ndarray) -> np.ndarray:
+    """(cells, axes) where conditions differ by more than their batches do. No axis within batches need show that."""
+    part = compact(batch * (condition.max() + 1) + condition)
+    means, level = means_by(part, points), compact(condition[np.unique(part, return_index=True)[1]])
+    if not points.size or not 0 < level.max() < len(means) - 1:
+        return points[:, :0]
+    fitted = means_by(level, means)[level]
+    _, sizes, axes = np.linalg.svd(fitted - means.mean(axis=0), full_matrices=False)
+    noise = np.square(means - fitted).sum() / (len(means) - level.max() - 1)
+    return points @ axes[sizes**2 > _TIMES_BATCHES * noise].T
 
 
 def _matches(embedded: np.ndarray, batch: np.ndarray, condition: np.ndarray) -> np.ndarray:
