@@ -124,7 +124,9 @@ class TestAnIntegration:
         adata = make_cells(SIZES)
         cs.pp.integrate(adata, "batch")
         adata.obsm["X_condo"] = laid_on(adata, "t2", "t3", adata.obsm["X_condo"])
-        assert len(cs.metrics.damage(adata).fused)
+        assert len(fused := cs.metrics.damage(adata).fused)
+        adata.var_names = "renamed" + adata.var_names
+        assert list(cs.metrics.damage(adata).fused.index) == list(fused.index)
 
     def test_several_columns_a_condition_and_an_embedding_as_input(self):
         adata = make_cells([[60, 40], [40, 60], [50, 50], [60, 30]])

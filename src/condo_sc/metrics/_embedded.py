@@ -113,8 +113,11 @@ def _informative(pair: Pair, sample: Sample) -> np.ndarray:
                 f"Clusters are found in log-normalised values, and those in {sample.name!r} are {values}. Name the "
                 "values that the embedding was made from, as in before='layers.lognorm' or before='raw'."
             )
-        if (correction := pair.correction) is not None and not correction._embedding:
-            usable &= names.isin(correction.genes[correction._map.fitted_genes])
+        correction = pair.correction
+        embedded = correction.genes[correction._map.fitted_genes] if correction and not correction._embedding else []
+        # Genes may have been renamed since, as from identifiers to symbols.
+        if (known := names.isin(embedded)).sum() > min(len(names), len(embedded)) / 2:
+            usable &= known
         elif (marked := marked_genes(source)) is not None:
             usable &= names.isin(source.genes[marked])
     if not len(columns := variable_genes(mean, np.where(usable, squares, 0))):
