@@ -51,6 +51,16 @@ class TestKnownTruth:
             assert set() < holders <= set(adata.obs["batch"][own])
 
 
+def test_an_embedding_that_drops_only_noise_is_seldom_flagged():
+    flagged = 0
+    for seed in range(10):
+        adata = make_cells([[200, 200], [200, 200], [100, 100]], seed, effect=0)
+        adata, others = adata[::2].copy(), adata.X[1::2].toarray()
+        axes = np.linalg.svd(others - others.mean(axis=0), full_matrices=False)[2][:30]
+        flagged += len(check(adata, adata.X @ axes.T).fused) > 0
+    assert flagged <= 2
+
+
 def test_fusing_two_private_types_leaves_each_batch_its_own_neighbours():
     adata = make_cells(SIZES)
     right, wrong = (check(adata, points) for points in (shifted(adata), laid_on(adata, "t2", "t3")))

@@ -27,6 +27,8 @@ _LEAST_SHIFT, _RESPONSE = 1e-3, 0.1
 _SHAPE_PRIOR = 5
 # The squared gap between the halves of one population, over their variance: 7 if it is Gaussian, and 12 if it is even.
 _CUT = 12
+# Clusters that were cut from noise are narrow along their gaps by choice, and narrower than the noise of leading axes.
+_LEAST_VARIANCE = 1.5
 # Types differ in how much they respond to a batch, so a squared response may be this many times the median one.
 _TIMES_TYPICAL = 2
 # Conditions differ along an axis if its mean square is this many times what their batches alone would give it.
@@ -151,6 +153,7 @@ def _differ(clusters: Clusters, points: np.ndarray, shifts: np.ndarray, response
     gaps = centres[:, None] - centres
     lengths = np.maximum(np.square(gaps).sum(axis=2), 1e-12)
     variance = (gaps @ shapes * gaps).sum(axis=2) / lengths
+    variance = np.maximum((variance + variance.T) / 2, _LEAST_VARIANCE)
     noise = np.trace(shapes, axis1=1, axis2=2) / sizes
 
     shares = clusters.shares
@@ -160,4 +163,4 @@ def _differ(clusters: Clusters, points: np.ndarray, shifts: np.ndarray, response
     between = (shares @ shifts)[:, None] - shares @ shifts
     along = np.square((gaps * between).sum(axis=2)) / (lengths * (np.square(between).sum(axis=2) + 1))
     own = (lengths - noise - noise[:, None]) * (1 - np.sqrt(unlike) * along)
-    return own > _CUT * (variance + variance.T) / 2 + _TIMES_TYPICAL * unlike * responses + 1e-9
+    return own > _CUT * variance + _TIMES_TYPICAL * unlike * responses
