@@ -19,7 +19,7 @@ from .axes import Axes, View, components, project, sample
 from .groups import Groups
 from .measured import empty_cells
 from .mixture import Mixture
-from .strangers import Clusters, chance_of_stranger, cluster
+from .strangers import chance_of_stranger, cluster
 
 UNLABELLED, FOREIGN = -1, -2
 """In place of a label's number: a cell that has none, and one whose given label the reference lacks."""
@@ -84,11 +84,9 @@ def annotate(query: Query, axes: Axes, reference: Groups) -> Annotation:
                 model = Mixture.fit(own[known], given[known], view, effect)
             else:
                 measured = np.flatnonzero(query.measured[batch])
-                table = Clusters(np.bincount(clusters), genes.take(measured), means_by(clusters[chosen], own[chosen]))
                 fit = partial(Mixture.fit, view=view, effect=effect)
-                model, strange = _fit(
-                    own[chosen], given[chosen], clusters[chosen], table, fit, reference.take(measured)
-                )
+                judge = partial(chance_of_stranger, np.bincount(clusters), genes[:, measured], reference.take(measured))
+                model, strange = _fit(own[chosen], given[chosen], clusters[chosen], fit, judge)
                 free = given == UNLABELLED
                 likeliest, chance = model.labels(own[free])
                 labels[cells[free]] = np.where(strange[clusters[free]] > 0.5, -1, likeliest)
@@ -106,26 +104,25 @@ def _fit(
     points: np.ndarray,
     given: np.ndarray,
     clusters: np.ndarray,
-    table: Clusters,
     fit: Callable[[np.ndarray, np.ndarray], Mixture],
-    reference: Groups,
+    judge: Callable[[Mixture, np.ndarray, np.ndarray], np.ndarray],
 ) -> tuple[Mixture, np.ndarray]:
     """The batch's model, refitted without strangers, and each cluster's chance of being one."""
-    trusted = np.ones(len(table.sizes), bool)
+    strange = np.zeros(clusters.max() + 1)
     for _ in range(_ROUNDS):
+        trusted = strange <= 0.5
         used = (given >= 0) | (trusted[clusters] & (given == UNLABELLED))
         model = fit(points[used], given[used])
-        strange = chance_of_stranger(table, means_by(clusters, model.chances(points)), trusted, model, reference)
+        strange = judge(model, means_by(clusters, model.chances(points)), 1 - strange)
         if np.array_equal(trusted, strange <= 0.5) or (strange > 0.5).all():
             break
-        trusted = strange <= 0.5
     return model, strange
 
 
 def _batches(
     query: Query, batches: list[np.ndarray], n_labels: int
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, Groups | None]]:
-    """Each batch's cells, those of them to learn from and, if some need a label, their clusters and its genes."""
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]]:
+    """Each batch's cells, those of them to learn from and, if some need a label, their clusters and mean genes."""
     own = _own_points(query, sample(batches)) if (query.given == UNLABELLED).any() else np.empty((0, 0))
     waiting, groups, n_groups = [], np.full(len(query.batch), -1), 0
     for cells in batches:
@@ -143,7 +140,7 @@ def _batches(
             moments = query.matrix.moments(groups, int(n_groups), ascending)
             for part, chosen, clusters, first in waiting:
                 summary = Summary.whole(np.bincount(clusters), moments[first : first + clusters.max() + 1])
-                yield part, chosen, clusters, Groups.of(summary).take(np.searchsorted(ascending, query.columns))
+                yield part, chosen, clusters, Groups.of(summary).mean[:, np.searchsorted(ascending, query.columns)]
             waiting, groups, n_groups = [], np.full(len(query.batch), -1), 0
 
 

@@ -2,7 +2,8 @@
 
 It is the model of cell states, with the labels as states that are held fixed. Cells of label k lie around
 ``origin + gain * (means[k] - origin) + moves[k]``, with the reference's covariance times a factor. The batch's shares
-of the labels are free. Its gain and moves have Gaussian priors, as wide as the genes outside the axes suggest.
+of the labels are free. Its gain and moves are integrated out, with priors as wide as the genes outside the axes
+suggest. docs/states.md has the model.
 """
 
 from dataclasses import dataclass
@@ -10,54 +11,70 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import logsumexp, softmax
+from scipy.special import entr, softmax
 
 from .._matrix.threads import spans
 from .._states.prior import nearness
 from .._stats.gaussians import chances, log_densities
 from .axes import Axes, View
 
-_ITERATIONS = 12
+# A fit ends once the cells' centres move by less than this squared distance.
+_ITERATIONS, _TOLERANCE = 12, 0.01
 # A label with this many cells has half the say of a large one. Large ones weigh alike: each has its own effect.
 HALF_WEIGHT_CELLS = 5
 # The variances of the move that all labels share and of what only near ones share, for each unit of the effect.
 _SHIFT, _BEND, _SMALLEST_EFFECT = 0.2, 0.4, 0.005
+# A batch effect acts on markers too. So a move's variance on an axis grows by this share of the labels' own.
+_ALONG_LABELS = 0.04
+# The effect tells the variance of a move only to within a log-normal multiple, which is summed over at these points.
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+MULTIPLES, LOG_WEIGHTS = np.exp(1.25 * _NODES), np.log(_WEIGHTS / _WEIGHTS.sum())
 # The gain's variance under a large effect, and the effect at which it is half of that.
 _GAIN_VARIANCE, _HALF_EFFECT = 0.16, 0.2
-# The variance of the mean of a label of one cell, beyond what the axes' `carry` allows for.
-_MEAN_VARIANCE = 0.3
-# The priors: a gain of one, in squared deviations; no shift, in labels; the reference's spread, in cells.
-_GAIN_PRIOR, _SHIFT_PRIOR, _SPREAD_PRIOR = 10.0, 0.02, 10.0
+# The priors: no shift, in labels; the reference's spread, in cells.
+_SHIFT_PRIOR, _SPREAD_PRIOR = 0.02, 10.0
 # With a gain near zero, cells of one unknown type would pass for all labels at once.
 _SMALLEST_GAIN, _LARGEST_STRETCH = 0.4, 3.0
 # Labels that are fewer deviations apart than this may be one population that is cut in two.
 _DISTINCT = 5.0
 # Errors are shared by axes and by cells. So a cell counts as this many axes, and a batch as this many cells.
-_INDEPENDENT_AXES, _INDEPENDENT_CELLS = 10, 3
+_INDEPENDENT_AXES, _INDEPENDENT_CELLS = 10, 2
 # The power of a label's share in a cell's odds. At one, a common label would take the cells of a rare neighbour.
 _SAY_OF_SHARES = 0.25
+# Two fits count as one by the chance that they agree on this many cells.
+_COMPARED_CELLS = 10
 _NEAREST_STARTS, _MOST_MOVED, _CELLS_AT_ONCE = 2, 200, 2**15
 
 
-class Fit(NamedTuple):
-    """One explanation of a batch, in whitened coordinates."""
+class Posterior(NamedTuple):
+    """Of where a batch's labels lie, in whitened coordinates."""
 
     centres: np.ndarray
     """(labels, axes)."""
-    shares: np.ndarray
+    variances: np.ndarray
+    """(labels, axes) of the centres."""
     gain: float = 1.0
+    log_evidence: float = 0.0
+
+
+class Fit(NamedTuple):
+    """One explanation of a batch."""
+
+    posterior: Posterior
+    shares: np.ndarray
     factor: float = 1.0
-    log_prior: float = 0.0
 
-    def scores(self, points: np.ndarray, power: float = 1.0) -> np.ndarray:
-        """(cells, labels) log odds, in which the shares are raised to a `power`."""
-        return log_densities(points, self.centres, power * np.log(self.shares), self.factor)
+    def chances(self, points: np.ndarray, power: float = 1.0) -> np.ndarray:
+        """(cells, labels) at the posterior's centres, with the shares raised to a `power`."""
+        return chances(log_densities(points, self.posterior.centres, power * np.log(self.shares), self.factor))
 
-    def objective(self, points: np.ndarray) -> float:
-        """The log posterior, up to a constant."""
-        mixed = logsumexp(self.scores(points), axis=1).mean()
-        likelihood = mixed - points.shape[1] * (np.mean(points**2) / self.factor + np.log(self.factor)) / 2
-        return float(likelihood / (1 / len(points) + 1 / _INDEPENDENT_CELLS) + self.log_prior)
+    def predict(self, points: np.ndarray, dof: float) -> np.ndarray:
+        """(cells, labels) chances over all likely centres, and over covariances estimated with `dof` degrees."""
+        trust = _trust(points)
+        variance = self.factor / trust + self.shares @ self.posterior.variances
+        squares = cdist(points / np.sqrt(variance), self.posterior.centres / np.sqrt(variance), "sqeuclidean")
+        log_t = -(dof + trust * len(variance)) / 2 * np.log1p(squares / dof)
+        return chances(log_t + _SAY_OF_SHARES * np.log(self.shares))
 
 
 @dataclass(frozen=True)
@@ -67,52 +84,93 @@ class _Prior:
     arms: np.ndarray
     """(labels, axes) from an empty cell to the means. The gain stretches them."""
     moves: np.ndarray
-    """(labels, labels) the covariance of the moves on each axis."""
+    """(labels, labels) the covariance of the moves, and of the errors in the reference's means."""
+    scales: np.ndarray
+    """(multiples, 1, axes) of that covariance."""
     gain_variance: float
 
     @classmethod
     def of(cls, view: View, whiten: np.ndarray, effect: float) -> "_Prior":
         means, effect = view.means @ whiten, effect + _SMALLEST_EFFECT
-        moves = effect * (_SHIFT + _BEND * nearness(means)) + np.diag(_MEAN_VARIANCE / view.sizes)
-        return cls(means, means - view.origin @ whiten, moves, _GAIN_VARIANCE * effect / (effect + _HALF_EFFECT))
+        moves = effect * (_SHIFT + _BEND * nearness(means)) + np.diag(1 / view.sizes)
+        scales = MULTIPLES[:, None, None] * (1 + _ALONG_LABELS * means.var(axis=0))
+        gain_variance = _GAIN_VARIANCE * effect / (effect + _HALF_EFFECT)
+        return cls(means, means - view.origin @ whiten, moves, scales, gain_variance)
+
+    def given(self, found: np.ndarray, precisions: np.ndarray) -> Posterior:
+        """From the (labels, axes) means that were `found`, and their (labels,) `precisions`."""
+        held = np.argsort(-precisions)[:_MOST_MOVED]
+        root = np.sqrt(precisions[held, None])
+        # In this basis the noise is the identity and the moves are independent, at every scale.
+        variances, basis = np.linalg.eigh(root * self.moves[np.ix_(held, held)] * root.T)
+        basis *= root
+        gaps, arms = basis.T @ (found - self.means)[held], basis.T @ self.arms[held]
+        inverse = 1 / (1 + variances[:, None] * self.scales)
+
+        precision = (inverse * arms**2).sum(axis=(1, 2)) + 1 / self.gain_variance
+        growth = np.maximum((inverse * arms * gaps).sum(axis=(1, 2)) / precision, _SMALLEST_GAIN - 1)
+        rest = gaps - growth[:, None, None] * arms
+        misfit = (inverse * rest**2 - np.log(inverse)).sum(axis=(1, 2)) + growth**2 / self.gain_variance
+        evidence = LOG_WEIGHTS - _trust(found) * (misfit + np.log(precision)) / 2
+
+        weights, reach = softmax(evidence), self.moves[:, held] @ basis
+        scales = weights[:, None, None] * self.scales
+        centres = self.means + (weights @ growth) * self.arms + reach @ (scales * inverse * rest).sum(axis=0)
+        explained = reach**2 @ (scales * inverse * self.scales).sum(axis=0)
+        left = np.maximum(self.moves.diagonal()[:, None] * scales.sum(axis=0) - explained, 0)
+        return Posterior(centres, left, 1 + weights @ growth, np.logaddexp.reduce(evidence))
 
     def update(self, points: np.ndarray, belongs: np.ndarray, n_given: int, factor: float) -> Fit:
-        """The likeliest fit, given the (cells, labels) chances that each cell `belongs` to each label."""
-        sizes = belongs.sum(axis=0) + 1e-9
-        found, held = belongs.T @ points / sizes[:, None], np.argsort(-sizes)[:_MOST_MOVED]
+        """Given the (cells, labels) chances that each cell `belongs` to each label."""
+        sizes, found = _sizes_and_means(points, belongs)
         # One population's gap may as well be another type as a batch effect, however many cells show it. The evidence
         # is in pairs of populations whose gaps agree, and in labels that were given.
         evidence = np.square(sizes / len(points)).sum() ** -2 + n_given
-        noise = factor * ((1 + len(points) / evidence) / sizes[held] + 1 / HALF_WEIGHT_CELLS)
-        precision = np.linalg.inv(self.moves[np.ix_(held, held)] + np.diag(noise))
-        gaps, arms = (found - self.means)[held], self.arms[held]
-        pull = precision @ arms
-        growth = max((pull * gaps).sum() / ((pull * arms).sum() + 1 / self.gain_variance), _SMALLEST_GAIN - 1)
-        weights = precision @ (gaps - growth * arms)
-        moves = self.moves[:, held] @ weights
-        centres = self.means + growth * self.arms + moves
-        squares = np.square(points).sum() + sizes @ (centres * (centres - 2 * found)).sum(axis=1)
+        posterior = self.given(found, 1 / (factor * ((1 + len(points) / evidence) / sizes + 1 / HALF_WEIGHT_CELLS)))
+        squares = np.square(points).sum() + sizes @ (posterior.centres * (posterior.centres - 2 * found)).sum(axis=1)
         factor = (squares / points.shape[1] + _SPREAD_PRIOR) / (len(points) + _SPREAD_PRIOR)
-        log_prior = -((weights * moves[held]).sum() + growth**2 / self.gain_variance) / 2
-        return Fit(centres, (sizes + 0.5) / (sizes + 0.5).sum(), 1 + growth, factor, log_prior)
+        return Fit(posterior, (sizes + 0.5) / (sizes + 0.5).sum(), factor)
+
+    def objective(self, points: np.ndarray, belongs: np.ndarray, fit: Fit) -> float:
+        """A lower bound on the log marginal likelihood, up to a constant."""
+        sizes, found = _sizes_and_means(points, belongs)
+        within = np.square(points).sum() - sizes @ np.square(found).sum(axis=1)
+        cells = entr(belongs).sum() + sizes @ np.log(fit.shares)
+        cells -= (within / fit.factor + points.size * np.log(fit.factor)) / 2
+        weight = 1 / (1 + len(points) / _INDEPENDENT_CELLS)
+        return float(_trust(points) * weight * cells + self.given(found, weight * sizes / fit.factor).log_evidence)
+
+
+def _trust(points: np.ndarray) -> float:
+    return min(_INDEPENDENT_AXES / points.shape[1], 1)
+
+
+def _sizes_and_means(points: np.ndarray, belongs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    sizes = belongs.sum(axis=0) + 1e-9
+    return sizes, belongs.T @ points / sizes[:, None]
 
 
 @dataclass(frozen=True)
 class Mixture:
     whiten: np.ndarray
-    """(axes, axes) to coordinates in which the reference's covariance is the identity."""
+    """(axes, axes) to coordinates in which the covariance within labels is the identity, and between them diagonal."""
     means: np.ndarray
     """(labels, axes) of the reference, in those coordinates."""
+    effect: float
+    """The size of the batch effect outside the axes."""
+    dof: float
+    """Of the reference's covariance."""
     fits: list[Fit]
     weights: np.ndarray
     """The probability of each of the `fits`."""
-    own_variance: float
-    """Of the part of a label's move that distant labels do not share."""
+    best: Fit
 
     @classmethod
     def fit(cls, points: np.ndarray, given: np.ndarray, view: View, effect: float) -> "Mixture":
         """By expectation and maximisation from several starts. `given` is a cell's label if known, or else -1."""
         whiten = np.linalg.inv(np.linalg.cholesky(view.covariance)).T
+        between = (view.means - view.means.mean(axis=0)) @ whiten
+        whiten = whiten @ np.linalg.eigh(between.T @ between)[1]
         prior, points, labelled = _Prior.of(view, whiten, effect), points @ whiten, given >= 0
         means, n_given = prior.means, int(labelled.sum())
         certain = (given[labelled, None] == np.arange(len(means))).astype(float)
@@ -120,42 +178,44 @@ class Mixture:
             starts = [prior.update(points[labelled], certain, n_given, 1.0)]
         else:
             # No batch effect; the batch holds all labels alike; it holds one of those nearest to it.
-            gaps = points.mean(axis=0) - means
+            gaps, even = points.mean(axis=0) - means, np.full(len(means), 1 / len(means))
             shifts = [0, gaps.mean(axis=0), *gaps[np.argsort(np.square(gaps).sum(axis=1))[:_NEAREST_STARTS]]]
-            starts = [Fit(means + shift, np.full(len(means), 1 / len(means))) for shift in shifts]
-        fits = []
+            starts = [Fit(Posterior(means + shift, np.zeros_like(means)), even) for shift in shifts]
+        fits, objectives, labels = [], [], []
         for fit in starts:
             for _ in range(_ITERATIONS):
-                belongs = chances(fit.scores(points))
+                belongs, before = fit.chances(points), fit.posterior.centres
                 belongs[labelled] = certain
                 fit = prior.update(points, belongs, n_given, fit.factor)
+                if fit.shares @ np.square(fit.posterior.centres - before).sum(axis=1) < _TOLERANCE:
+                    break
             fits.append(fit)
-        return cls(whiten, means, fits, softmax([fit.objective(points) for fit in fits]), _BEND * effect)
-
-    @property
-    def best(self) -> Fit:
-        return self.fits[self.weights.argmax()]
+            objectives.append(prior.objective(points, belongs, fit))
+            labels.append(belongs.argmax(axis=1))
+        # An explanation is no likelier for being reached from several starts.
+        copies = ((1 - cdist(labels, labels, "hamming")) ** _COMPARED_CELLS).sum(axis=1)
+        weights, dof = softmax(objectives - np.log(copies)), max(view.sizes.sum() - len(means), 1)
+        return cls(whiten, means, effect, dof, fits, weights, fits[np.argmax(objectives)])
 
     def chances(self, points: np.ndarray) -> np.ndarray:
         """(cells, labels) by the best fit."""
-        return chances(self.best.scores(points @ self.whiten, 2 * _SAY_OF_SHARES))
+        return self.best.chances(points @ self.whiten, 2 * _SAY_OF_SHARES)
 
     def labels(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's likeliest label, and its probability over all fits."""
         label, chance = np.empty(len(points), int), np.empty(len(points))
-        trust = min(_INDEPENDENT_AXES / points.shape[1], 1)
         for span in spans(len(points), _CELLS_AT_ONCE):
             whitened = points[span] @ self.whiten
             total = np.zeros((len(whitened), len(self.means)))
             for fit, weight in zip(self.fits, self.weights, strict=True):
-                total += weight * chances(trust * fit.scores(whitened, _SAY_OF_SHARES / trust))
+                total += weight * fit.predict(whitened, self.dof)
             label[span], chance[span] = total.argmax(axis=1), total.max(axis=1)
         return label, np.minimum(chance, 1)
 
     @property
     def distinct(self) -> np.ndarray:
         """(labels, labels) whether the batch's cells of two labels would form separate populations."""
-        return self.best.gain * cdist(self.means, self.means) > _DISTINCT * np.sqrt(self.best.factor)
+        return self.best.posterior.gain * cdist(self.means, self.means) > _DISTINCT * np.sqrt(self.best.factor)
 
     def place(self, points: np.ndarray, labels: np.ndarray, axes: Axes) -> np.ndarray:
         """Move the cells onto the reference's, by what those with a label show.
@@ -182,10 +242,3 @@ class Mixture:
         for span in spans(len(points), _CELLS_AT_ONCE):
             placed[span] = stretch * points[span] + self.chances(points[span]) @ moves
         return placed
-
-
-def gains(weights: np.ndarray, centres: np.ndarray, means: np.ndarray, prior: float) -> np.ndarray:
-    """For each row of weights, the slope of the query's whitened `centres` on the reference's `means`."""
-    middle = weights @ means / (weights.sum(axis=1, keepdims=True) + 1e-12)
-    products = [weights @ (x * means).sum(axis=1) - ((weights @ x) * middle).sum(axis=1) for x in (centres, means)]
-    return np.maximum((products[0] + _GAIN_PRIOR * prior) / (products[1] + _GAIN_PRIOR), _SMALLEST_GAIN)
