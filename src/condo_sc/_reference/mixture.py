@@ -124,8 +124,8 @@ class _Prior:
         """Given the (cells, labels) chances that each cell `belongs` to each label."""
         sizes, found = _sizes_and_means(points, belongs)
         # One population's gap may as well be another type as a batch effect, however many cells show it. The evidence
-        # is in pairs of populations whose gaps agree, and in labels that were given.
-        evidence = np.square(sizes / len(points)).sum() ** -2 + n_given
+        # is in populations whose gaps agree, and grows steeply with their number. Labels that were given add to it.
+        evidence = np.square(sizes / len(points)).sum() ** -3 + n_given
         posterior = self.given(found, 1 / (factor * ((1 + len(points) / evidence) / sizes + 1 / HALF_WEIGHT_CELLS)))
         squares = np.square(points).sum() + sizes @ (posterior.centres * (posterior.centres - 2 * found)).sum(axis=1)
         factor = (squares / points.shape[1] + _SPREAD_PRIOR) / (len(points) + _SPREAD_PRIOR)
