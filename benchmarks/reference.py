@@ -3,11 +3,13 @@
 Usage: python benchmarks/reference.py FOLDER [STUDY ...]
 
 FOLDER holds the studies as h5ad files of counts. The largest batch is the reference and the others are the query.
-Shares are means over types, and a cell with no label counts as wrong.
+Shares are means over types, and a cell with no label counts as wrong. The last table sets the confidence of
+the labels that were given beside the share that is right, also for small queries of bulk samples.
 """
 
 import sys
 import warnings
+from itertools import permutations
 from pathlib import Path
 
 import anndata as ad
@@ -47,10 +49,33 @@ def load(folder, study, batch, label, library):
     return whole[largest].copy(), whole[~largest & whole.obs["truth"].isin(held.index[held >= 10])].copy()
 
 
+def bulk_studies(folder):
+    """Logged samples, with their batches and labels."""
+    mice, pathways, sponges, livers = (
+        ad.read_h5ad(Path(folder) / f"{name}.h5ad")
+        for name in ("bulk_bottomly", "batchqc_signature", "microbiome_sponge", "proteomics_bxd")
+    )
+    counts = mice.X.toarray()
+    mice.X = np.log2(1 + 1e6 * counts / counts.sum(axis=1, keepdims=True))
+    livers.X = np.log2(1 + livers.X)
+    livers = livers[livers.obs["Diet"].isin(["CD", "HF"])]
+    studies = cs.datasets.bladderbatch(), mice, pathways, sponges, livers
+    for adata, label in zip(studies, ("cancer", "cell_type", "condition", "tissue", "Diet"), strict=True):
+        yield ad.AnnData(adata.X.copy(), adata.obs[["batch", label]].astype(str).rename(columns={label: "truth"}))
+
+
 def mapped(atlas, query, label_key=None):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
-        return cs.pp.map_query(query, cs.Reference.from_anndata(atlas, "truth"), "batch", label_key, copy=True)
+        reference = atlas if isinstance(atlas, cs.Reference) else cs.Reference.from_anndata(atlas, "truth")
+        return cs.pp.map_query(query, reference, "batch", label_key, copy=True)
+
+
+def calls(result):
+    """For each cell, whether it has a label and the right one, and its confidence."""
+    label, truth = result.obs["condo_label"], result.obs["truth"].to_numpy(str)
+    right = label.astype(str).to_numpy() == truth
+    return pd.DataFrame({"labelled": label.notna(), "right": right, "confidence": result.obs["condo_confidence"]})
 
 
 def by_type(values, query):
@@ -69,17 +94,42 @@ def mixing(first, second, first_types, second_types):
 
 
 def sorted_cells(atlas, query):
-    """The share that is right when each type of the query's largest batch is mapped alone, if it has 30 cells."""
-    batch = query[query.obs["batch"] == query.obs["batch"].mode()[0]]
+    """The calls when each type of the query's largest batch is mapped alone, if it has 30 cells."""
+    batch, reference = (
+        query[query.obs["batch"] == query.obs["batch"].mode()[0]],
+        cs.Reference.from_anndata(atlas, "truth"),
+    )
     sizes = batch.obs["truth"].value_counts()
-    labels = {
-        name: mapped(atlas, batch[batch.obs["truth"] == name]).obs["condo_label"] for name in sizes.index[sizes >= 30]
-    }
-    return np.mean([(label == name).mean() for name, label in labels.items()])
+    return [calls(mapped(reference, batch[batch.obs["truth"] == name])) for name in sizes.index[sizes >= 30]]
 
 
-def score(atlas, query):
-    result, truth = mapped(atlas, query), query.obs["truth"].to_numpy(str)
+def few_samples(adata, n_queries=60):
+    """The calls for queries of 2 to 8 samples of one batch on a reference of another. Half hold a single label."""
+    rng, pairs, found = np.random.default_rng(0), [], []
+    for old, new in permutations([adata[adata.obs["batch"] == name] for name in adata.obs["batch"].unique()], 2):
+        sizes = old.obs["truth"].value_counts()
+        old, new = (part[part.obs["truth"].isin(sizes.index[sizes >= 3])] for part in (old, new))
+        if old.obs["truth"].nunique() > 1 and new.n_obs > 1:
+            pairs.append((cs.Reference.from_anndata(old, "truth"), new))
+    for draw in range(n_queries):
+        reference, new = pairs[rng.integers(len(pairs))]
+        if draw % 2:
+            new = new[new.obs["truth"] == rng.choice(new.obs["truth"])]
+        found.append(calls(mapped(reference, new[rng.permutation(new.n_obs)[: rng.integers(2, 9)]])))
+    return pd.concat(found)
+
+
+def calibration(studies):
+    """The share of all cells, their mean confidence and the share that is right, in bins. Studies weigh alike."""
+    table = pd.concat([one.assign(share=1 / len(one) / len(studies)) for one in studies], ignore_index=True)
+    bins = pd.cut(table["confidence"], [0, 0.7, 0.9, 0.99, 1]).cat.add_categories("no label")
+    weighted = table[["confidence", "right"]].mul(table["share"], axis=0).assign(share=table["share"])
+    sums = weighted.groupby(bins.where(table["labelled"], "no label"), observed=True).sum()
+    return sums.assign(confidence=sums["confidence"] / sums["share"], right=sums["right"] / sums["share"])
+
+
+def score(atlas, query, result, alone):
+    truth = query.obs["truth"].to_numpy(str)
     label, types = result.obs["condo_label"], atlas.obs["truth"].to_numpy(str)
     pca = PCA(30, random_state=0).fit(atlas.X.toarray())
     before = pca.transform(atlas.X.toarray()), pca.transform(query.X.toarray())
@@ -88,7 +138,7 @@ def score(atlas, query):
     return {
         "right": by_type(right, query),
         "unlabelled": by_type(label.isna(), query),
-        "sorted": sorted_cells(atlas, query),
+        "sorted": np.mean([one["right"].mean() for one in alone]),
         "10 neighbours": by_type(KNeighborsClassifier(10).fit(before[0], types).predict(before[1]) == truth, query),
         "sure": sure.mean(),
         "right if sure": right[sure].mean(),
@@ -106,14 +156,19 @@ def left_out(atlas, query, name):
 
 
 if __name__ == "__main__":
-    whole, lacking = {}, {}
+    whole, lacking, queries = {}, {}, {"mixed": [], "sorted": []}
     for study in sys.argv[2:] or STUDIES:
         *columns, distinct = STUDIES[study]
         atlas, query = load(sys.argv[1], study, *columns)
-        whole[study] = score(atlas, query)
+        result, alone = mapped(atlas, query), sorted_cells(atlas, query)
+        whole[study] = score(atlas, query, result, alone)
+        queries["mixed"].append(calls(result))
+        queries["sorted"].append(pd.concat(alone))
         for name in np.unique(query.obs["truth"]):
             lacking[name in distinct, study, name] = left_out(atlas, query, name)
     table = pd.DataFrame(whole).T
     table.loc["mean"] = table.mean()
     types = pd.DataFrame(lacking).T.rename_axis(["distinct", "study", "left out"]).sort_index()
-    print(*(part.round(3).to_string() for part in (table, types, types.groupby("distinct").mean())), sep="\n\n")
+    queries["bulk"] = [few_samples(adata) for adata in bulk_studies(sys.argv[1])]
+    bins = pd.concat({kind: calibration(studies) for kind, studies in queries.items()})
+    print(*(part.round(3).to_string() for part in (table, types, types.groupby("distinct").mean(), bins)), sep="\n\n")

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 from scipy.cluster.vq import vq
 from scipy.spatial.distance import cdist
-from scipy.special import expit, log_softmax, logsumexp
+from scipy.special import expit, logit, logsumexp, softmax
 
 from .._stats.regress import means_by
 from .._stats.sample import thin
@@ -20,19 +20,19 @@ from .groups import Groups
 from .mixture import HALF_WEIGHT_CELLS, LOG_WEIGHTS, MULTIPLES, Mixture
 
 _CLUSTERS, _CLUSTERS_PER_LABEL, _MOST_LEFT_OUT = 40, 3, 50
-# The prior chance that a cluster is a stranger.
-_STRANGERS = 0.2
+# The share of a batch's clusters that are strangers, if the reference suits it and if not. Both are equally likely.
+_STRANGERS = np.array([0.03, 0.3])
 # The rise is the mean square of this many genes. The largest of thousands are about this many times their variance.
 _MARKERS, _EXTREME = 3, 10.0
 # A marker counts by what exceeds this many standard errors of the reference.
 _STANDARD_ERRORS = 2.0
 # A gene's variance in a known cluster, beside sampling: from composition inside the label, and for each unit of the
 # effect from the label's own move and from the move that all labels share.
-_COMPOSITION, _OWN_MOVE, _SHARED_MOVE = 0.03, 0.02, 0.2
+_COMPOSITION, _OWN_MOVE, _SHARED_MOVE = 0.03, 0.01, 0.2
 # No shared move counts as this many other populations.
 _NO_MOVE = 0.15
 # Deviations: of the log rise, of the loss in a known type, and of a stranger's loss from a left-out label's.
-_RISE_DEVIATION, _LOSS_DEVIATION, _STRANGER_DEVIATION, _DOF = 0.5, 0.15, 0.2, 6
+_RISE_DEVIATION, _LOSS_DEVIATION, _STRANGER_DEVIATION, _DOF = 0.5, 0.12, 0.25, 10
 # The rise and loss of a remote type. It counts as one more label, since a reference may hold only close relatives.
 _REMOTE = 9.0, 0.5
 # The clusters of a label share their errors, so together they count as this many in showing how far it moved.
@@ -64,7 +64,7 @@ def cluster(points: np.ndarray, chosen: np.ndarray, n_labels: int) -> np.ndarray
 def chance_of_stranger(
     sizes: np.ndarray, means: np.ndarray, reference: Groups, model: Mixture, mix: np.ndarray, known: np.ndarray
 ) -> np.ndarray:
-    """(clusters,) from their `means` in the genes, their (clusters, labels) `mix`, and their chances of being `known`."""
+    """(clusters,) from their `means` in the genes, their `mix` of labels, and their chances of being `known`."""
     label, gain = mix.argmax(axis=1), model.best.posterior.gain
     # The shared move is taken from other populations, so that no cluster explains its own gap.
     others = model.distinct[np.ix_(label, label)] * sizes * known
@@ -79,18 +79,25 @@ def chance_of_stranger(
     usual = _EXTREME * excess[:, None] * (noise[:, None] + move[:, None] * MULTIPLES)
     loss_variance = _LOSS_DEVIATION**2 + seen.loss_variance * (noise + move)
 
-    same = np.log1p(-_STRANGERS) + _log_density(seen, usual, 0.0, loss_variance)
+    same = _log_density(seen, usual, 0.0, loss_variance)
     types = [
         _log_density(seen, usual + gain**2 * rise, loss, loss_variance + _STRANGER_DEVIATION**2)
         for rise, loss in _left_out(model, reference)
     ]
-    strange = np.log(_STRANGERS / len(types)) + logsumexp(types, axis=0)
+    return _posterior(same, logsumexp(types, axis=0) - np.log(len(types)), label, sizes)
 
+
+def _posterior(same: np.ndarray, strange: np.ndarray, label: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """(clusters,) chances of the second of two (clusters, multiples) log likelihoods."""
+    # Row c weighs what the other clusters show. Those of one label count as one in all.
+    weights = (1 - np.eye(len(sizes))) * sizes / np.bincount(label, sizes)[label]
     # A label has one move, so its other clusters show which multiple it has.
-    fellows = (label == label[:, None]) * sizes / np.bincount(label, sizes)[label]
-    np.fill_diagonal(fellows, 0)
-    multiple = log_softmax(LOG_WEIGHTS + _INDEPENDENT_CLUSTERS * fellows @ np.logaddexp(same, strange), axis=1)
-    return expit(logsumexp(multiple + strange, axis=1) - logsumexp(multiple + same, axis=1))
+    either = np.logaddexp(np.log1p(-_STRANGERS.mean()) + same, np.log(_STRANGERS.mean()) + strange)
+    multiple = LOG_WEIGHTS + _INDEPENDENT_CLUSTERS * ((label == label[:, None]) * weights) @ either
+    log_ratio = logsumexp(multiple + strange, axis=1) - logsumexp(multiple + same, axis=1)
+    # All other clusters show whether the batch holds strangers.
+    either = np.logaddexp(np.log1p(-_STRANGERS), np.log(_STRANGERS) + log_ratio[:, None])
+    return expit(log_ratio + logit(softmax(weights @ either, axis=1) @ _STRANGERS))
 
 
 def _log_density(seen: Differences, rise: np.ndarray, loss: float, loss_variance: np.ndarray) -> np.ndarray:
