@@ -54,6 +54,7 @@ class Posterior(NamedTuple):
     variances: np.ndarray
     """(labels, axes) of the centres."""
     gain: float = 1.0
+    gain_variance: float = 0.0
     log_evidence: float = 0.0
 
 
@@ -118,7 +119,7 @@ class _Prior:
         centres = self.means + (weights @ growth) * self.arms + reach @ (scales * inverse * rest).sum(axis=0)
         explained = reach**2 @ (scales * inverse * self.scales).sum(axis=0)
         left = np.maximum(self.moves.diagonal()[:, None] * scales.sum(axis=0) - explained, 0)
-        return Posterior(centres, left, 1 + weights @ growth, np.logaddexp.reduce(evidence))
+        return Posterior(centres, left, 1 + weights @ growth, weights @ (1 / precision), np.logaddexp.reduce(evidence))
 
     def update(self, points: np.ndarray, belongs: np.ndarray, n_given: int, factor: float) -> Fit:
         """Given the (cells, labels) chances that each cell `belongs` to each label."""

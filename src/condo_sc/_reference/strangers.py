@@ -32,7 +32,7 @@ _COMPOSITION, _OWN_MOVE, _SHARED_MOVE = 0.03, 0.01, 0.2
 # No shared move counts as this many other populations.
 _NO_MOVE = 0.15
 # Deviations: of the log rise, of the loss in a known type, and of a stranger's loss from a left-out label's.
-_RISE_DEVIATION, _LOSS_DEVIATION, _STRANGER_DEVIATION, _DOF = 0.5, 0.12, 0.25, 10
+_RISE_DEVIATION, _LOSS_DEVIATION, _STRANGER_DEVIATION, _DOF = 0.5, 0.15, 0.25, 10
 # The rise and loss of a remote type. It counts as one more label, since a reference may hold only close relatives.
 _REMOTE = 9.0, 0.5
 # The clusters of a label share their errors, so together they count as this many in showing how far it moved.
@@ -78,6 +78,8 @@ def chance_of_stranger(
     excess = np.exp(others @ np.log(seen.rise / (_EXTREME * (noise + move))))
     usual = _EXTREME * excess[:, None] * (noise[:, None] + move[:, None] * MULTIPLES)
     loss_variance = _LOSS_DEVIATION**2 + seen.loss_variance * (noise + move)
+    # A lower gain than was estimated would look like a loss.
+    loss_variance += model.best.posterior.gain_variance / gain**2
 
     same = _log_density(seen, usual, 0.0, loss_variance)
     types = [
