@@ -120,6 +120,31 @@ def test_markers_outside_the_variable_genes_still_show_a_stranger(atlas):
     assert (new.obs["condo_label"].isna() == (new.obs["type"] == "B")).mean() > 0.98
 
 
+def changed_type(kept, n_labels):
+    """The labels of a type that gains ten genes and has `kept` a share of its own, in a batch with an effect."""
+    rng = np.random.default_rng(0)
+    profiles = rng.normal(6, 1, 500) + 5 * (np.arange(500) // 10 == np.arange(n_labels)[:, None])
+    kinds = np.arange(100 * n_labels) % n_labels
+    obs = pd.DataFrame({"type": kinds.astype(str)}, list(map(str, range(len(kinds)))))
+    reference = cs.Reference.from_anndata(ad.AnnData(rng.normal(profiles[kinds]), obs), "type")
+    profiles[0, :10] -= 5 * (1 - kept)
+    profiles[0, -10:] += 5
+    new = ad.AnnData(rng.normal(profiles[kinds] + rng.normal(0, 0.3, 500)), obs)
+    return cs.pp.map_query(new, reference, copy=True).obs["condo_label"][kinds == 0]
+
+
+@pytest.mark.parametrize("n_labels", [3, 8])
+def test_new_genes_make_a_stranger_only_if_the_labels_own_are_lost(n_labels):
+    assert (changed_type(1.0, n_labels) == "0").mean() > 0.95
+    assert changed_type(0.0, n_labels).isna().mean() > 0.95
+
+
+def test_a_reference_of_one_label_tells_its_own_type_from_another(atlas):
+    reference = cs.Reference.from_anndata(atlas[atlas.obs["type"] == "CD4 T"], "type")
+    new = cs.pp.map_query(tissue([30, 90, 0, 0, 0], "new", bias=0.2), reference, copy=True)
+    assert (new.obs["condo_label"].isna() == (new.obs["type"] == "B")).mean() > 0.95
+
+
 def test_a_few_dozen_cells_of_another_protocol():
     small = cs.Reference.from_anndata(tissue([12, 20, 6, 15, 4], depth=5), "type")
     new = cs.pp.map_query(tissue([3, 5, 15, 2, 15], "new", bias=0.8, depth=0.6), small, copy=True)
@@ -294,6 +319,21 @@ def test_a_bulk_study_with_missing_values_gains_a_site_of_another_composition():
     assert np.sqrt(np.nanmean((site.layers["condo"] - site.layers["truth"]) ** 2)) < 0.25
     np.testing.assert_array_equal(np.isnan(site.layers["condo"]), np.isnan(site.X))
     assert np.isfinite(site.obsm["X_condo"]).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_confidence_allows_for_a_batch_effect_that_resembles_the_other_label():
+    rng, calls = np.random.default_rng(0), []
+    reference = cs.Reference.from_anndata(bulk([0, 1] * 8, rng, effect=0.15), "group")
+    first, second = (bulk([group] * 500, rng, effect=0.15).layers["truth"].mean(axis=0) for group in (0, 1))
+    for group in [0, 1] * 20:
+        site = bulk([group] * 4, rng, shift=0.2, effect=0.15)
+        site.X += rng.normal(0, 0.4) * (second - first)
+        found = cs.pp.map_query(site, reference, copy=True).obs
+        calls.append(found.assign(right=found["condo_label"] == str(group)))
+    calls = pd.concat(calls)
+    assert 0.6 < calls["right"].mean() < 0.97
+    assert abs(calls["condo_confidence"].mean() - calls["right"].mean()) < 0.1
 
 
 def test_labels_that_mean_nothing_are_not_pulled_apart():
