@@ -1,8 +1,9 @@
 """Which states of different batches are one, though they lie too far apart for cells to pass from one to the other.
 
 The posterior of the states says how far apart two would lie if they were one, given all that is known of the moves.
-Against that stands the chance that a different state lies where this one does. Each join sharpens the posterior for
-the next, and a state that is joined to none has no counterpart.
+Against that stands the chance that a different state lies where this one does: a neighbour, a relative, or an unrelated
+type, which would have other markers. Each join sharpens the posterior for the next, and a state that is joined to none
+has no counterpart.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .clusters import compact, mean_squares
-from .moves import EFFECTIVE_AXES, Posterior, overlap
+from .moves import EFFECTIVE_AXES, Continuum, Posterior, overlap
 
 # The squared distance between neighbouring states of one population. No two batches cut it up in the same way.
 _SPACING = 0.3
@@ -20,8 +21,12 @@ _POPULATION = 2.0
 _RESPONSE = 1.0
 # Degrees of freedom of the gaps: a few types are changed far more than the rest.
 _TAILS = 8
-# Minus the log prior odds of each join, and of making any. A single pair can be laid together by some shift or other.
-_COST_OF_EACH, _COST_OF_ANY = 0.5, 4.0
+# Minus the log prior odds of making any join. A single pair can be laid together by some shift or other.
+_COST_OF_ANY = 2.0
+# A related type lies this many squared radii further off than the same one, and is rarer by these log odds.
+_RELATIVE, _COST_OF_RELATIVE = 1.0, 2.5
+# The next state along a continuum may lie this many times the continuum's variance off. It is rarer by these log odds.
+_ONWARDS, _COST_OF_NEIGHBOUR = 4.0, 1.0
 # Two states that overlap more lie side by side in the same batches, which shows that they differ.
 _SIDE_BY_SIDE = 0.45
 # A state with this many cells counts fully in placing the middle of all.
@@ -35,10 +40,13 @@ class Joins(NamedTuple):
     """The log posterior odds against joining none."""
 
 
-def find_joins(posterior: Posterior, counts: np.ndarray, allowed: np.ndarray, first_search: bool) -> Joins:
-    """Join the likeliest pair while its odds are above even. `allowed` is (states, states).
+def find_joins(
+    posterior: Posterior, counts: np.ndarray, markers: np.ndarray, allowed: np.ndarray, first_search: bool
+) -> Joins:
+    """Join the likeliest pair while its odds are above even.
 
-    `first_search` says that no join has yet shown the batches to share states that lie apart.
+    `markers` has their log odds for each pair of states, and `allowed` is (states, states) too. `first_search` says
+    that no join has yet shown the batches to share states that lie apart.
     """
     states, covariance = posterior.states.copy(), posterior.covariance
     cost = _COST_OF_ANY * first_search
@@ -47,8 +55,8 @@ def find_joins(posterior: Posterior, counts: np.ndarray, allowed: np.ndarray, fi
     weights = np.minimum(sizes, _FULL_CELLS)
     # An unrelated state may be anywhere, and the farther out one is, the fewer others come near it by chance.
     outlying = np.square(states - np.average(states, axis=0, weights=weights)).mean(axis=1)
-    unrelated = (outlying + np.average(outlying, weights=weights)) / 2
-    as_neighbours = _log_density(mean_squares(states, states), _SPACING + 1 / sizes + 1 / sizes[:, None])
+    unrelated = outlying + np.average(outlying, weights=weights)
+    as_neighbours = _as_neighbours(states, counts) - _COST_OF_NEIGHBOUR
     root, gain, joined = np.arange(len(states)), 0.0, np.zeros(len(states), bool)
     while True:
         left = root == np.arange(len(root))
@@ -65,11 +73,13 @@ def find_joins(posterior: Posterior, counts: np.ndarray, allowed: np.ndarray, fi
             np.minimum(np.where(shared, reach[i], np.inf).min(axis=1), unrelated[i] + noise) for i in (first, second)
         ]
         usual = np.sqrt(ends[0] * ends[1])
-        as_two = np.maximum(_log_density(usual, usual), as_neighbours[first, second])
+        as_unrelated = _log_density(usual, usual) - markers[first, second]
         # Only a move that joins have borne out can be felt more. Any other may be a slide along a continuum.
         moves = (seen - states) * (gain >= cost)
-        as_one = _as_one(states[first] - states[second], moves[first] - moves[second], doubt[first, second] + _SPACING)
-        odds = as_one - as_two - _COST_OF_EACH
+        variances = doubt[first, second] + _SPACING + np.array([[0], [_RELATIVE]])
+        as_one, as_relatives = _as_moved(states[first] - states[second], moves[first] - moves[second], variances)
+        as_two = np.logaddexp(as_unrelated, as_relatives - _COST_OF_RELATIVE)
+        odds = as_one - np.logaddexp(as_two, as_neighbours[first, second])
         if odds[best := odds.argmax()] <= 0:
             break
         i, j = first[best], second[best]
@@ -86,7 +96,17 @@ def find_joins(posterior: Posterior, counts: np.ndarray, allowed: np.ndarray, fi
     return Joins(compact(root), gain - cost) if gain > cost else Joins(np.arange(len(root)), 0.0)
 
 
-def _as_one(gaps: np.ndarray, undone: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def _as_neighbours(states: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """(states, states) the log density of each gap if neither has moved, and one's population runs on into the other."""
+    along, noise = Continuum.around(states, counts, _POPULATION), 1 / counts.sum(axis=0)
+    variance = _SPACING + noise + noise[:, None]
+    stretch = 1 + _ONWARDS * along.variances[:, None] / variance[:, :, None]
+    squares = (np.square((states - states[:, None]) @ along.directions) / stretch).mean(axis=2)
+    density = _log_density(squares, variance) - EFFECTIVE_AXES * np.log(stretch).mean(axis=2) / 2
+    return (density + density.T) / 2
+
+
+def _as_moved(gaps: np.ndarray, undone: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """The log density of (pairs, axes) `gaps`, which may be longer along the moves that have been `undone` already."""
     stretch = 1 + _RESPONSE * np.square(undone).sum(axis=1) / variance
     along = _RESPONSE * np.square((gaps * undone).sum(axis=1)) / (variance * stretch)

@@ -15,6 +15,7 @@ from .._stats.gaussians import chances, log_densities
 from .._summary.summary import FEWEST_STORED
 from .clusters import cluster_cells
 from .joins import find_joins
+from .markers import marker_odds
 from .moves import Continuum, Pieces, Posterior
 from .prior import Prior
 
@@ -40,6 +41,8 @@ class Cells:
     sizes: np.ndarray
     label: np.ndarray
     """(cells,) codes of the labels that the user gave, or -1."""
+    genes: np.ndarray
+    """(axes, genes) what a step along each axis is in the genes."""
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -191,12 +194,13 @@ def _resize(model: StateModel) -> StateModel:
 def _join(cells: Cells, model: StateModel, first: bool) -> StateModel:
     """Search for joins from each size of the prior, and go on from the result with the best objective."""
     allowed, starts = _compatible(cells.by_label @ model.shares), []
+    markers = marker_odds(model.states, model.pieces.counts, cells.genes)
     priors = [model.prior.times(1, boldness, boldness) for boldness in _BOLDNESS]
     if model.prior.factors.size:
         priors += [model.prior.times(factor_bend=boldness) for boldness in _BOLDNESS[1:]]
     for prior in priors:
         posterior = Posterior(model.pieces, prior, model.states)
-        joins = find_joins(posterior, model.pieces.counts, allowed, first)
+        joins = find_joins(posterior, model.pieces.counts, markers, allowed, first)
         starts.append((posterior.evidence + prior.log_density + joins.gain, prior, joins))
     _, prior, joins = max(starts, key=lambda start: start[0])
     if not joins.gain:

@@ -95,11 +95,11 @@ class Continuum(NamedTuple):
     """(states, axes, axes)."""
 
     @classmethod
-    def around(cls, states: np.ndarray, counts: np.ndarray) -> "Continuum":
-        weights = np.exp(-mean_squares(states, states) / _NEIGHBOURHOOD) * overlap(counts) ** 2 * counts.sum(axis=0)
+    def around(cls, states: np.ndarray, counts: np.ndarray, reach: float = _NEIGHBOURHOOD) -> "Continuum":
+        weights = np.exp(-mean_squares(states, states) / reach) * overlap(counts) ** 2 * counts.sum(axis=0)
         weights /= weights.sum(axis=1, keepdims=True)
         gaps = states - (weights @ states)[:, None]
-        return cls(*np.linalg.eigh(_UNEVEN_ALONG * (gaps * weights[:, :, None]).swapaxes(1, 2) @ gaps))
+        return cls(*np.linalg.eigh((gaps * weights[:, :, None]).swapaxes(1, 2) @ gaps))
 
     def take(self, states: np.ndarray) -> "Continuum":
         return Continuum(self.variances[states], self.directions[states])
@@ -107,7 +107,7 @@ class Continuum(NamedTuple):
     def trim(self, pieces: Pieces, expected: np.ndarray) -> Pieces:
         """The pieces, less the part of their gaps from the `expected` means that is put down to composition."""
         gaps = (pieces.means - expected).swapaxes(0, 1) @ self.directions
-        odds = self.variances[:, None] * pieces.precision.T[:, :, None]
+        odds = _UNEVEN_ALONG * self.variances[:, None] * pieces.precision.T[:, :, None]
         uneven = (gaps * odds / (1 + odds)) @ self.directions.swapaxes(1, 2)
         return pieces._replace(means=pieces.means - uneven.swapaxes(0, 1))
 
