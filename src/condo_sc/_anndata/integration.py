@@ -91,7 +91,7 @@ def find_states(
     options: Options,
     n_comps: int = _COMPONENTS,
 ) -> States:
-    adata, rng = source.adata, np.random.default_rng(options.rng)
+    adata = source.adata
     for column in (*parts.technical, *parts.conditions):
         if column.key in (key, f"{key}_confidence", label_key):
             held = "batches" if any(column is one for one in parts.technical) else "conditions"
@@ -109,7 +109,7 @@ def find_states(
     parts = parts.ranked(components.ranking)
     warn_of_unassigned(batches := parts.batches)
     levels = [parts.of(column) for column in (*parts.technical, *parts.conditions)]
-    matching = match_cells(components, parts.of(batches), levels, labels.codes, rng, options.n_jobs)
+    matching = match_cells(components, parts.of(batches), levels, labels.codes, options.n_jobs)
     groups = linked_groups(batches.codes, matching.state)
     check_matches(batches, labels.codes, matching.state, groups)
     values = pd.Series(_name_states(matching.state, labels.labels), adata.obs_names, name=key)

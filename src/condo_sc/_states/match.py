@@ -37,7 +37,6 @@ def match_cells(
     batch: np.ndarray,
     columns: Sequence[np.ndarray],
     label: np.ndarray,
-    rng: np.random.Generator,
     n_jobs: int | None,
 ) -> Matching:
     """The components' groups are the parts of batches. `batch` and `columns` have a code for each, as they rank.
@@ -46,7 +45,7 @@ def match_cells(
     """
     groups = components.members
     most = max(quota(groups, _SAMPLED_CELLS), _SAMPLED_OF_A_BATCH)
-    parts = [_sample(cells, label[cells], most, rng) for cells in groups]
+    parts = [_sample(cells, label[cells], most) for cells in groups]
     sample, sizes = np.concatenate(parts), np.array([len(part) for part in parts])
     width = int(min(np.clip(_AXES_PER_ROOT * np.sqrt(len(sample)), _FEWEST_AXES, _MOST_AXES), components.n_inside))
     points = components.points[sample, :width].astype(float)
@@ -69,8 +68,7 @@ def match_cells(
     return Matching(state, confidence, model, metric, sample, cells)
 
 
-def _sample(cells: np.ndarray, label: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """Cells at random, and some of every label."""
+def _sample(cells: np.ndarray, label: np.ndarray, most: int) -> np.ndarray:
+    """Cells at even steps, and some of every label."""
     labelled = [thin(own, _SAMPLED_OF_A_LABEL) for own in members(label).values()]
-    drawn = rng.choice(len(cells), min(most, len(cells)), replace=False)
-    return cells[np.unique(np.concatenate([drawn, *labelled]))]
+    return cells[np.unique(np.concatenate([thin(np.arange(len(cells)), most), *labelled]))]
