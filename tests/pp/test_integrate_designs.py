@@ -137,7 +137,7 @@ def test_the_zeros_of_an_outer_join_give_the_result_of_an_inner_one():
     assert alike(outer, "batch").mean() == pytest.approx(alike(inner, "batch").mean(), abs=0.05)
 
 
-def test_the_seed_has_no_say_when_all_cells_are_used():
+def test_the_seed_has_no_say():
     found = [cs.pp.integrate(treated(0, 0), "donor", rng=seed, copy=True) for seed in (1, 2)]
     np.testing.assert_array_equal(*(one.obsm["X_condo"] for one in found))
     assert cs.Correction.from_anndata(found[0]).options["converged"]

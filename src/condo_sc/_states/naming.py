@@ -12,6 +12,8 @@ from .model import Cells, StateModel
 # In standard deviations along the line between two centres. The halves of one Gaussian are 2.7 apart, and those of an
 # even spread 3.5. Halves that the batches hold unequally must stay apart, if the states are to serve as a confounder.
 _ONE_POPULATION, _HELD_UNEQUALLY = 3.4, 2.5
+# From here on hardly a cell lies between the two.
+_EMPTY_BETWEEN = 5.0
 # The cells of a cluster were chosen for being alike, so its mean strays this many times as much as a random sample's.
 _CHOSEN = 4.0
 # This share of a population's cells may have strayed into it from its neighbours, and shows no counterpart.
@@ -39,7 +41,8 @@ class Names:
         """`batch` is that of each of the model's parts."""
         points, batch = cells.points - cells.blend(model.shares, model.moves), batch[cells.batch]
         state, known = model.shares.argmax(axis=1), cells.label >= 0
-        pooled = _pool(points, compact(state), batch)
+        effect = model.prior.size / 2 + np.square(cells.points - points).mean()
+        pooled = _pool(points, compact(state), batch, effect)
         # A state that is no cell's likeliest goes with the cell that is nearest to it.
         of_state = pooled[model.shares.argmax(axis=0)]
         of_state[state] = pooled
@@ -72,15 +75,23 @@ class Names:
         return state, np.minimum(sure, 1) * (state >= 0)
 
 
-def _pool(points: np.ndarray, cluster: np.ndarray, batch: np.ndarray) -> np.ndarray:
-    """(cells,) their populations. Clusters that are each other's closest are pooled while no gap parts them."""
+def _pool(points: np.ndarray, cluster: np.ndarray, batch: np.ndarray, effect: float) -> np.ndarray:
+    """(cells,) their populations. Clusters that are each other's closest are pooled while no gap parts them.
+
+    Pooling two that the batches hold unequally biases a comparison, by their distance at most. That is the lesser harm
+    where the distance is below the squared batch `effect`, which cells with no counterpart would keep.
+    """
     while True:
         apart = _separations(points, cluster)
         own = np.arange(len(apart))
         counts = _tabulate(cluster, batch)
         first, second = np.nonzero((apart > _HELD_UNEQUALLY) & (apart <= _ONE_POPULATION))
         unequal = _held_unequally(counts[first], counts[second])
-        apart[first[unequal], second[unequal]] = apart[apart > _ONE_POPULATION] = np.inf
+        centres = means_by(cluster, points)
+        slight = (mean_squares(centres, centres) < effect) & (apart < _EMPTY_BETWEEN)
+        barred = apart > _ONE_POPULATION
+        barred[first[unequal], second[unequal]] = True
+        apart[barred & ~slight] = np.inf
         other = apart.argmin(axis=1)
         if not (pairs := (other[other] == own) & np.isfinite(apart[own, other])).any():
             return cluster

@@ -56,7 +56,7 @@ def match(
     n_jobs
         Number of threads; by default one for each core. It does not change the result.
     rng
-        Seed or generator, for the sample that is taken of more than 16,384 cells. Nothing else is random.
+        Seed or generator. The states and the embedding do not depend on it, as nothing in their fit is random.
 
     Returns
     -------
