@@ -23,6 +23,8 @@ _AXES_WITHIN, _AXES_BETWEEN = 50, 20
 _COMMON, _CELLS_DUE = 0.1, 20
 # A type's markers are a smaller share of the common genes than this, so a batch that misses more never measured them.
 _PADDED = 0.05
+# An axis's squared tilt over its first-order estimate. Weak axes tilt more, and runs that were dealt at random show this.
+_TILT = 2.0
 
 
 class Components(NamedTuple):
@@ -121,8 +123,12 @@ def _axes_between(gaps: np.ndarray, within: np.ndarray, n_axes: int) -> np.ndarr
 
 def _products_outside(means: np.ndarray, counts: np.ndarray, residuals: np.ndarray, axes: np.ndarray) -> np.ndarray:
     gaps = means - means.mean(axis=0)
-    gaps -= gaps @ axes @ axes.T
-    inside = residuals @ axes.astype(np.float32)
-    squares = [np.einsum("ij,ij->i", part, part).sum(dtype=float) for part in (residuals, inside)]
-    noise = max(squares[0] - squares[1], 0) / max(counts.sum() - len(counts), 1) / counts
-    return gaps @ gaps.T - np.diag(noise) + (noise + noise[:, None] - noise.mean()) / len(counts)
+    along = gaps @ axes
+    gaps -= along @ axes.T
+    squares = np.square(residuals @ axes.astype(np.float32)).sum(axis=0, dtype=float)
+    outside = max(np.einsum("ij,ij->i", residuals, residuals).sum(dtype=float) - squares.sum(), 0)
+    outside /= max(counts.sum() - len(counts), 1)
+    noise = outside / counts
+    # The axes are a sample's, each tilted off the true one, so part of a change of composition lies outside them.
+    leaked = along * (_TILT * outside / squares) @ along.T
+    return gaps @ gaps.T - leaked - np.diag(noise) + (noise + noise[:, None] - noise.mean()) / len(counts)
