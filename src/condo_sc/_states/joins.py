@@ -22,11 +22,11 @@ _RESPONSE = 1.0
 # Degrees of freedom of the gaps: a few types are changed more than the rest.
 _TAILS = 30
 # Minus the log prior odds of making any join. A single pair can be laid together by some shift or other.
-_COST_OF_ANY = 2.0
+_COST_OF_ANY = 1.5
 # A related type lies this many squared radii further off than the same one, and is rarer by these log odds.
 _RELATIVE, _COST_OF_RELATIVE = 2.0, 2.5
 # The next state along a continuum may lie this many times the continuum's variance off. It is rarer by these log odds.
-_ONWARDS, _COST_OF_NEIGHBOUR = 2.0, 0.5
+_ONWARDS, _COST_OF_NEIGHBOUR = 2.0, 1.0
 # Two states that overlap more lie side by side in the same batches, which shows that they differ.
 _SIDE_BY_SIDE = 0.45
 # A state with this many cells counts fully in placing the middle of all.
