@@ -5,8 +5,9 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from condo_sc._states.conditions import condition_design, kept_effects
-from condo_sc._states.moves import EFFECTIVE_AXES, Pieces, Posterior
+from condo_sc._states.moves import Pieces, Posterior
 from condo_sc._states.prior import Prior
+from condo_sc._stats.gaussians import EFFECTIVE_AXES
 
 BATCHES, STATES, AXES, FLAT = 4, 5, 3, 1e6
 

@@ -14,8 +14,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import entr, softmax
 
 from .._matrix.threads import spans
-from .._states.prior import nearness
-from .._stats.gaussians import chances, log_densities
+from .._stats.gaussians import chances, log_densities, nearness
 from .axes import Axes, View
 
 # A fit ends once the cells' centres move by less than this squared distance.

@@ -47,11 +47,6 @@ def whitener(covariance: np.ndarray, ridge: float) -> np.ndarray:
     return axes / np.sqrt(variances + ridge * variances.mean()) @ axes.T
 
 
-def mean_squares(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Squared distances between the rows of two arrays, for each axis. In the model's metric a state's radius is 1."""
-    return np.maximum(np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1) - 2 * a @ b.T, 0) / a.shape[1]
-
-
 def compact(codes: np.ndarray) -> np.ndarray:
     """The codes, renumbered so that none is unused."""
     return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]

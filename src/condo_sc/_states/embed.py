@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 from .._maps.placement import CELLS_AT_ONCE, Placement
 from .._maps.projection import Projection
 from .._matrix.threads import run, serial_blas, spans
+from .._stats.gaussians import nearness
 from .._stats.regress import means_by
 from .._stats.sample import members
 from .._summary.summary import FEWEST_STORED
@@ -17,7 +18,6 @@ from .components import Components
 from .conditions import kept_effects
 from .match import Matching
 from .moves import Posterior
-from .prior import nearness
 
 # Partway to round states: a direction in which cells of one kind differ widely, such as depth, counts for less.
 _RIDGE = 0.5

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .clusters import compact, mean_squares
-from .moves import EFFECTIVE_AXES, Continuum, Posterior, overlap
+from .._stats.gaussians import EFFECTIVE_AXES, log_t, mean_squares
+from .clusters import compact
+from .moves import Continuum, Posterior, overlap
 
 # The squared distance between neighbouring states of one population. No two batches cut it up in the same way.
 _SPACING = 0.3
@@ -73,7 +74,7 @@ def find_joins(
             np.minimum(np.where(shared, reach[i], np.inf).min(axis=1), unrelated[i] + noise) for i in (first, second)
         ]
         usual = np.sqrt(ends[0] * ends[1])
-        as_unrelated = _log_density(usual, usual) - markers[first, second]
+        as_unrelated = log_t(usual, usual, _TAILS) - markers[first, second]
         # Only a move that joins have borne out can be felt more. Any other may be a slide along a continuum.
         moves = (seen - states) * (gain >= cost)
         variances = doubt[first, second] + _SPACING + np.array([[0], [_RELATIVE]])
@@ -102,7 +103,7 @@ def _as_neighbours(states: np.ndarray, counts: np.ndarray) -> np.ndarray:
     variance = _SPACING + noise + noise[:, None]
     stretch = 1 + _ONWARDS * along.variances[:, None] / variance[:, :, None]
     squares = (np.square((states - states[:, None]) @ along.directions) / stretch).mean(axis=2)
-    density = _log_density(squares, variance) - EFFECTIVE_AXES * np.log(stretch).mean(axis=2) / 2
+    density = log_t(squares, variance, _TAILS) - EFFECTIVE_AXES * np.log(stretch).mean(axis=2) / 2
     return (density + density.T) / 2
 
 
@@ -111,11 +112,5 @@ def _as_moved(gaps: np.ndarray, undone: np.ndarray, variance: np.ndarray) -> np.
     stretch = 1 + _RESPONSE * np.square(undone).sum(axis=1) / variance
     along = _RESPONSE * np.square((gaps * undone).sum(axis=1)) / (variance * stretch)
     width = gaps.shape[1]
-    density = _log_density((np.square(gaps).sum(axis=1) - along) / width, variance)
+    density = log_t((np.square(gaps).sum(axis=1) - along) / width, variance, _TAILS)
     return density - EFFECTIVE_AXES / width * np.log(stretch) / 2
-
-
-def _log_density(gaps: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Of Student's t on the effective axes, up to a constant."""
-    tail = (_TAILS + EFFECTIVE_AXES) * np.log1p(EFFECTIVE_AXES * gaps / variance / _TAILS)
-    return -(EFFECTIVE_AXES * np.log(variance) + tail) / 2

@@ -6,7 +6,7 @@ even where they lie as far apart as unrelated types do, and distances on the axe
 
 import numpy as np
 
-from .clusters import mean_squares
+from .._stats.gaussians import mean_squares
 from .moves import overlap
 
 # In squared radii: the states that make one neighbourhood.

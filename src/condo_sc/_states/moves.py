@@ -6,11 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
 
-from .clusters import mean_squares
+from .._stats.gaussians import EFFECTIVE_AXES, mean_squares
 from .prior import Prior
 
-EFFECTIVE_AXES = 10
-"""Errors on different axes are far from independent, so evidence is weighed as if there were this many."""
 # However many cells two batches have in one state, they are not quite the same cells. This variance stays between them.
 _UNEVEN = 0.02
 # More stays along a continuum: this share of the variance of the states within that many squared radii.

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._stats.gaussians import chances, log_densities
+from .._stats.gaussians import chances, log_densities, mean_squares
 from .._stats.regress import means_by
-from .clusters import compact, mean_squares
+from .clusters import compact
 from .model import Cells, StateModel
 
 # In standard deviations along the line between two centres. The halves of one Gaussian are 2.7 apart, and those of an

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .clusters import mean_squares
+from .._stats.gaussians import nearness
 
-# States this many squared radii apart, about as far as related types are, share half of their own move.
-_REACH = 4.0
 # About what composition alone leaves outside the axes, so no smaller effect can be told from none.
 _SMALLEST_EFFECT = 0.002
 # Batches that were made alike are moved alike. So many kinds of likeness are followed, of the columns and of the data.
@@ -71,11 +69,6 @@ class Prior:
     def times(self, shift: float = 1.0, bend: float = 1.0, factor_bend: float = 1.0) -> "Prior":
         factor_bend = self.factor_bend * factor_bend if self.factors.size else 1.0
         return replace(self, shift=self.shift * shift, bend=self.bend * bend, factor_bend=factor_bend)
-
-
-def nearness(states: np.ndarray) -> np.ndarray:
-    """(states, states) a rational quadratic kernel."""
-    return 1 / (1 + mean_squares(states, states) / _REACH)
 
 
 def _factors_of_columns(products: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
