@@ -80,6 +80,8 @@ def _estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
         check_labels(design, evidence.summaries)
 
     replicates = request.fit_on is not None and bool(options.shrink) and are_replicates(evidence.summaries)
+    # A few chosen samples, such as quality controls, do not show how high the others go.
+    limited = (logged or values.base is not None) and (values.cells or request.fit_on is None)
     study = Study(
         design,
         evidence.summaries,
@@ -90,6 +92,7 @@ def _estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
         genes,
         replicates,
         request.onto_mean,
+        limited,
     )
     mapping = method.fit(study)
     check_outcome(mapping, evidence)

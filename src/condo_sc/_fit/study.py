@@ -32,6 +32,8 @@ class Study:
     """Whether the cells in the fit are technical replicates, whose spreads tell of no scale."""
     onto_mean: bool = False
     """Whether the target only anchors the comparison, so that its rates of detection are nothing to reach."""
+    limited: bool = False
+    """Whether the values are logarithms of expression, so that a limit which the fit finds holds for new cells too."""
 
     @property
     def lifts_zeros(self) -> bool:

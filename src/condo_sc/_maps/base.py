@@ -32,7 +32,7 @@ STATUS_NAMES = tuple(status.name.lower().replace("_", " ") for status in Status)
 class Map(Operation):
     """A learned correction, as a frozen dataclass.
 
-    Its fields are what is stored: NumPy arrays, plain numbers, text and booleans, other maps, and tuples of maps.
+    Its fields are what is stored: NumPy arrays, plain numbers, text and booleans, other maps, and tuples of those.
     A field that a later release adds needs a default.
     """
 

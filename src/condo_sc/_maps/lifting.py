@@ -45,6 +45,7 @@ class Lifting(ScaleShift):
             **{name: np.zeros(shape, np.float32) for name in LIFT_ARRAYS},
             keep_zeros=True,
             nonnegative=plain.nonnegative,
+            ceilings=plain.ceilings,
             key=np.zeros(shape, np.int32),
             one_sided=np.zeros(shape, bool),
         )

@@ -173,9 +173,10 @@ class Local(Map):
     @cached_property
     def _sources(self) -> list[Source]:
         sources: list[Source] = []
+        shared = self.shared._table
         for source, states in enumerate(self._states):
             change = np.stack([self.scale[states], self.shift[states]], axis=-1)
-            tables = Tables(self.shared._table[source], change, float(self.ceiling))
+            tables = Tables(shared.genes[source], change, float(self.ceiling), shared.ceiling[source])
             sources.append((self._classifier(source, states).weigh if len(change) else None, tables))
         return sources
 

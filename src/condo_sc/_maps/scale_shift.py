@@ -1,6 +1,6 @@
 """A scale and a shift for each gene."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form
+from .._matrix.rewrite import Table
 from .base import Map, Status, take_genes
 
 
@@ -22,6 +23,8 @@ class ScaleShift(Map):
     status: np.ndarray
     keep_zeros: bool
     nonnegative: bool
+    ceilings: tuple[float, ...] = field(default=(), kw_only=True)
+    """If there are any, each source's. No value is raised above it."""
     GENE_ARRAYS: ClassVar[tuple[str, ...]] = ("scale", "shift", "scale_se", "shift_se", "status")
 
     @classmethod
@@ -59,6 +62,7 @@ class ScaleShift(Map):
 
     def is_sound(self, n_sources: int, n_genes: int) -> bool:
         fits = all(part.shape == (n_sources, n_genes) for part in self.arrays.values())
+        fits &= len(self.ceilings) in (0, n_sources) and all(ceiling >= 0 for ceiling in self.ceilings)
         return bool(fits and np.isfinite(self.scale).all() and np.isfinite(self.shift).all())
 
     def result(self, given: Form) -> Form:
@@ -68,13 +72,16 @@ class ScaleShift(Map):
         return block.scale_and_shift(self._table, self.keep_zeros, cells.source)
 
     @cached_property
-    def _table(self) -> np.ndarray:
+    def _table(self) -> Table:
         floor = np.where(self.nonnegative & (self.status <= Status.SHIFT_ONLY), 0.0, -np.inf)
-        return np.stack([self.scale, self.shift, floor], axis=-1)
+        ceilings = np.array(self.ceilings or [np.inf] * len(floor), float)
+        return Table(np.stack([self.scale, self.shift, floor], axis=-1), ceilings)
 
     def then(self, other: Map, own: np.ndarray, theirs: np.ndarray) -> "ScaleShift | None":
         settings = self.keep_zeros, self.nonnegative
         if type(other) is not type(self) or (other.keep_zeros, other.nonnegative) != settings:
+            return None
+        if bool(self.ceilings) != bool(other.ceilings):
             return None
         n_sources = max(own.max(), theirs.max()) + 1
         early, late = (self.blank(n_sources, self.scale.shape[1]) for _ in range(2))
@@ -82,8 +89,11 @@ class ScaleShift(Map):
             for name, values in mapping.arrays.items():
                 getattr(padded, name)[sources] = values
         twice = (early.status <= Status.SHIFT_ONLY) & (late.status <= Status.SHIFT_ONLY)
-        if self.nonnegative and twice.any():  # A floor between two maps is not a map.
+        if (self.nonnegative or self.ceilings) and twice.any():  # A floor or a ceiling between two maps is not a map.
             return None
+        ceilings = np.zeros(n_sources if self.ceilings else 0)
+        if self.ceilings:
+            np.maximum.at(ceilings, np.append(own, theirs), self.ceilings + other.ceilings)
         further = (name for name in self.GENE_ARRAYS if name not in ScaleShift.GENE_ARRAYS)
         return replace(
             late,
@@ -93,6 +103,7 @@ class ScaleShift(Map):
             scale_se=np.where(twice, np.nan, np.where(early.status == Status.CORRECTED, early.scale_se, late.scale_se)),
             shift_se=np.where(twice, np.nan, early.shift_se + late.shift_se),
             status=np.minimum(early.status, late.status),
+            ceilings=tuple(ceilings.tolist()),
         )
 
     def onto_mean(self, weights: np.ndarray) -> "ScaleShift":
@@ -100,7 +111,7 @@ class ScaleShift(Map):
         target = self.blank(1, self.scale.shape[1])
         target.status[:] = self.status.min(axis=0)
         arrays: dict[str, Any] = {name: np.vstack([own, target.arrays[name]]) for name, own in self.arrays.items()}
-        whole = replace(self, **arrays)
+        whole = replace(self, **arrays, ceilings=self.ceilings + self.ceilings[:1])
         moved = whole.status <= Status.SHIFT_ONLY
         shares = weights[:, None] * moved / np.maximum(weights @ moved, 1e-300)
         scale = np.where(moved, (shares / whole.scale).sum(axis=0), 1)
@@ -111,4 +122,5 @@ class ScaleShift(Map):
     def inverse(self) -> "ScaleShift":
         """The map from the target back to each source, without standard errors."""
         unknown = np.full_like(self.scale, np.nan)
-        return replace(self, scale=1 / self.scale, shift=-self.shift / self.scale, scale_se=unknown, shift_se=unknown)
+        scale, shift = 1 / self.scale, -self.shift / self.scale
+        return replace(self, scale=scale, shift=shift, scale_se=unknown, shift_se=unknown, ceilings=())

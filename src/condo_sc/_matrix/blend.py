@@ -21,6 +21,8 @@ class Tables(NamedTuple):
     """(states, genes, 2) what each state adds to the scale and the shift."""
     ceiling: float
     """The states take no value above this, unless the shared map does."""
+    shared_ceiling: float
+    """The shared map raises no value above this."""
 
 
 class Group(NamedTuple):
@@ -58,7 +60,7 @@ def blend_stored(matrix: Rows, rows: np.ndarray, groups: Sequence[Group], out: R
         bounded &= _blend(matrix, rows[places], weights, tables, np.empty((3, len(tables.shared))), out)
         copied[places] = False
     nothing = Tables(
-        np.empty((0, 3)), np.empty((0, 0, 2), groups[0].tables.change.dtype if groups else out[0].dtype), 0.0
+        np.empty((0, 3)), np.empty((0, 0, 2), groups[0].tables.change.dtype if groups else out[0].dtype), 0.0, 0.0
     )
     _blend(matrix, rows[copied], np.empty((0, 0)), nothing, np.empty((3, 0)), out)
     return bounded
@@ -107,7 +109,7 @@ def _blend(matrix: Rows, rows: np.ndarray, weights: np.ndarray, tables: Tables, 
                     gene = np.uintp(genes[n])
                     blended[n] += weight * (change[gene, 0] * np.float64(values[n]) + change[gene, 1])
         for n in range(len(values)):
-            top = plain[n] if plain[n] > ceiling else ceiling
+            top = max(ceiling, min(plain[n], max(np.float64(values[n]), tables.shared_ceiling)))
             result = top if blended[n] > top else blended[n]
             result = floor[n] if result < floor[n] else result
             new_values[n] = result if values[n] != 0 else 0.0

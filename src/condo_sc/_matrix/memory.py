@@ -76,8 +76,8 @@ class InMemory:
 
     collect = transform
 
-    def scale_and_shift(self, table: np.ndarray, keep_zeros: bool, sources: np.ndarray) -> Any:
-        """``max(scale * x + shift, floor)``, from a (sources, genes, 3) table. Cells of source -1 are copied."""
+    def scale_and_shift(self, table: rewrite.Table, keep_zeros: bool, sources: np.ndarray) -> Any:
+        """``scale * x + shift``, between the floor and the ceiling. Cells of source -1 are copied."""
         if self.format != "dense" and keep_zeros:
             return self._rewrite_stored(table, sources)
         return self.rewrite_dense(
@@ -163,7 +163,7 @@ class InMemory:
             table[:n_groups].absorb(table[n_groups:], np.array(continued))
         return table[:n_groups], flags
 
-    def _rewrite_stored(self, table: np.ndarray, sources: np.ndarray) -> Any:
+    def _rewrite_stored(self, table: rewrite.Table, sources: np.ndarray) -> Any:
         _, indices, indptr = self._parts
         # The result gets its own indices: sorting or pruning either matrix must not rewrite the other.
         out = np.empty(indptr[-1], self.dtype), np.empty(indptr[-1], indices.dtype), indptr.copy()
@@ -173,7 +173,8 @@ class InMemory:
                 stored = slice(indptr[span.start], indptr[span.stop])
                 out[1][stored] = indices[stored]
                 # Entry 0 stays the identity, so that cells of source -1 need no branch.
-                genes, by_source = np.arange(span.start, span.stop), np.tile([1, 0, -np.inf], (len(table) + 1, 1))
+                by_source = np.tile([1, 0, -np.inf, np.inf], (len(table.genes) + 1, 1))
+                genes = np.arange(span.start, span.stop)
                 return rewrite.rewrite_csc(self._parts, genes, sources, table, by_source, out[0])
             rows = span.start + order_by_group(sources[span])
             return rewrite.rewrite_csr(self._parts, rows, sources[rows].astype(np.int64), table, out)

@@ -61,7 +61,7 @@ def fit_genes(
     if floor is not None:
         heights = [np.full(width, reference._values.floor), *np.repeat(floor.height, len(linked), axis=0)]
         floor = replace(floor, height=np.array(heights))
-    study = Study(design, summaries, settled, options, query.matrix, query.places[order], genes)
+    study = Study(design, summaries, settled, options, query.matrix, query.places[order], genes, limited=True)
     mapping = for_matrix(options.method.fit(study), study, floor)
     return Fitted.of(mapping, design, batches, settled, notes=notes, lifts_zeros=study.lifts_zeros)
 

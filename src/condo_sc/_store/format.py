@@ -124,7 +124,8 @@ def flatten(mapping: Map, prefix: str = "") -> tuple[dict[str, Any], dict[str, n
     if isinstance(mapping, AboveFloor) and isinstance(plain := mapping.inner, ScaleShift):
         parts = plain.arrays | {"shift": mapping.parameters()["shift"]}
         parts |= {"floor": mapping.floor, "new_floor": mapping.new_floor}
-        flags = {"keep_zeros": plain.keep_zeros, "nonnegative": plain.nonnegative, "tolerance": mapping.tolerance}
+        flags = {"keep_zeros": plain.keep_zeros, "nonnegative": plain.nonnegative, "ceilings": plain.ceilings}
+        flags |= {"tolerance": mapping.tolerance}
         description = {"kind": f"{kind_of(plain)}-above-floor", "settings": flags}
         return description, {prefix + name: _plain(part) for name, part in parts.items()}
     settings: dict[str, Any] = {}
@@ -142,7 +143,7 @@ def flatten(mapping: Map, prefix: str = "") -> tuple[dict[str, Any], dict[str, n
         elif isinstance(value, Map):
             settings[name] = inner(value, name)
         elif isinstance(value, tuple):
-            settings[name] = [inner(part, f"{name}.{i}") for i, part in enumerate(value)]
+            settings[name] = [inner(one, f"{name}.{i}") if isinstance(one, Map) else one for i, one in enumerate(value)]
         else:
             settings[name] = np.asarray(value).item()
     return {"kind": kind_of(mapping), "settings": settings}, arrays
@@ -152,6 +153,7 @@ def unflatten(description: Mapping[str, Any], arrays: Mapping[str, Any], origin:
     if description["kind"] in _FLOORED:
         parts: dict[str, Any] = {name: _plain(arrays[prefix + name]) for name in gene_arrays(description["kind"])}
         parts |= description["settings"]
+        parts["ceilings"] = tuple(parts.get("ceilings", ()))
         floor, new_floor, tolerance = (parts.pop(name) for name in ("floor", "new_floor", "tolerance"))
         parts["shift"] = parts["shift"] - (new_floor - parts["scale"] * floor)
         return AboveFloor(class_of(_FLOORED[description["kind"]])(**parts), floor, new_floor, tolerance)
@@ -163,7 +165,10 @@ def unflatten(description: Mapping[str, Any], arrays: Mapping[str, Any], origin:
         if isinstance(value, dict):
             values[name] = unflatten(value, arrays, origin, f"{prefix}{name}.")
         elif isinstance(value, list):
-            values[name] = tuple(unflatten(one, arrays, origin, f"{prefix}{name}.{i}.") for i, one in enumerate(value))
+            values[name] = tuple(
+                unflatten(one, arrays, origin, f"{prefix}{name}.{i}.") if isinstance(one, dict) else float(one)
+                for i, one in enumerate(value)
+            )
     return kind(**values, **{name: _plain(arrays[prefix + name]) for name in names if prefix + name in arrays})
 
 

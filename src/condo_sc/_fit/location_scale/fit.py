@@ -1,5 +1,7 @@
 """The location-scale map by KL divergence, for all genes and sources."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..._design.design import Design
@@ -45,6 +47,8 @@ def fit_location_scale(study: Study, *, scaled: bool = True, unseen: float = _UN
     measured, anchor, tiny = presence.measured, presence.anchors(summaries), tiny_sources(design) & scaled
     ceiling = ceiling_of(study) if shrink else np.inf
     result = ScaleShift.identity(len(tiny), len(anchor), keep_zeros, nonnegative)
+    if study.limited and np.isfinite(ceiling) and not settings.signed:
+        result = replace(result, ceilings=(ceiling,) * len(tiny))
     models, apart = options.family.build(design), np.zeros(len(tiny), bool)
     lifting, detected = Lifting.of(result), None
     if study.lifts_zeros:
