@@ -107,6 +107,35 @@ def test_without_a_batch_effect_next_to_nothing_is_lifted(kind, n):
         assert gained.sum() < 0.01 * np.count_nonzero(adata.X[n:])
 
 
+def test_a_rare_gene_that_one_side_never_detects_is_marked_without_a_warning():
+    adata = plant(tissue(n=3000), 0, {"s": 0.1})
+    assert cs.get.parameters(fitted(adata)).query("one_sided")["gene"].tolist() == ["g0"]
+
+
+def test_the_marker_of_one_type_is_not_wiped_without_a_warning():
+    adata = plant(plant(tissue(n=3000), 0, {"s": 0.1}), 1, {"sA": 0.6})
+    with pytest.warns(UserWarning, match=f"{ONE_SIDED} 2 genes. Genes 'g1'.*'g0'"):
+        fitted(adata)
+
+
+def test_mmd_lifts_zeros_too():
+    adata = plant(tissue(n=150)[:, 150:].copy(), 0, {"s": 0.2, "t": 0.9})
+    result = corrected(adata, divergence="mmd")[:, 0]
+    assert np.mean(result[150:] > 0) == pytest.approx(0.9, abs=0.12)
+
+
+@pytest.mark.filterwarnings("ignore:.*of the values are zero")
+def test_among_signed_values_zeros_move_however_many_there_are():
+    rng, batch = np.random.default_rng(0), np.repeat(["t", "s"], 500)
+    for share in (0.1, 0.45, 0.55, 0.9):
+        values = rng.normal(np.where(batch == "t", 1, -1)[:, None], 2, (1000, 20)) * (rng.random((1000, 20)) > share)
+        result = corrected(annotate(values, batch=batch), [])
+        assert result[500:].all()
+        assert result[500:].mean() == pytest.approx(result[:500].mean(), abs=0.05)
+    with pytest.warns(UserWarning, match="90% of the values are zero.*keep_zeros=True"):
+        fitted(annotate(values, batch=batch), [])
+
+
 @pytest.mark.parametrize("kind", MAPS)
 def test_genes_that_one_side_never_detects_meet_and_are_named(kind):
     adata = plant(plant(plant(tissue(), 0, {"s": 0.9}), 1, {"t": 0.9}), 2, {"t": 0.9})

@@ -94,7 +94,7 @@ def test_cells_with_no_batch_or_another_are_left_unchanged():
 
 @pytest.mark.parametrize(
     ("zeros", "sign", "expected"),
-    [(0.2, 1, ("auto", True)), (0, 1, (False, True)), (0.8, -1, (True, False)), (0.2, -1, (False, False))],
+    [(0.2, 1, ("auto", True)), (0, 1, (False, True)), (0.4, -1, (False, False)), (0.2, -1, (False, False))],
 )
 @pytest.mark.parametrize("kind", ["dense", "csr_matrix"])
 def test_defaults_follow_the_values(kind, zeros, sign, expected):

@@ -31,7 +31,7 @@ from .options import Options
 from .request import Fitted, Request
 from .study import Study
 from .target import question_target
-from .zeros import keeps_zeros
+from .zeros import keeps_zeros, question_signed_zeros
 
 
 def estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
@@ -144,6 +144,7 @@ def estimate_across(source: Matrix, target: Matrix, request: Request, options: O
 def resolve(options: Options, design: Design, summaries: list[Summary], width: int) -> Options:
     """Settle the automatic options, from a pass over a matrix of `width` columns, and say how."""
     positive = not summaries[0].moments.negative
+    question_signed_zeros(options, summaries, width)
     options = _settle(options, design, positive, keeps_zeros(options, summaries, width))
     inform(f"Using model={options.model!r}, keep_zeros={options.keep_zeros}, nonnegative={options.nonnegative}.")
     return options

@@ -42,7 +42,7 @@ _SHIFT = Method("location_scale.fit:fit_shift", lifts_zeros=True, averages=True)
 _LOCAL = Method("local.fit:fit_local", lifts_zeros=True, by_state=True)
 _COUNTS = Method("counts.fit:fit_counts", takes_counts=True, averages=True)
 _AFFINE = Method("affine.fit:fit_affine", mixes_features=True, has_covariance=True)
-_MMD_PER_GENE = Method("mmd.fit:fit_per_gene", draws_cells=True, averages=True)
+_MMD_PER_GENE = Method("mmd.fit:fit_per_gene", draws_cells=True, lifts_zeros=True, averages=True)
 _MMD_JOINT = Method("mmd.fit:fit_joint", mixes_features=True, draws_cells=True, solver_across="mmd.fit:fit_across")
 
 METHODS = {

@@ -18,6 +18,7 @@ from ..study import Study
 from .compare import N_FIELDS, Comparison, settle
 from .detection import Detected, Lift, keys
 from .gap import detection_gap
+from .one_sided import settle_one_sided
 from .parameters import Bounds, solve
 from .pooling import Linker
 from .presence import Presence
@@ -52,7 +53,7 @@ def fit_location_scale(study: Study, *, scaled: bool = True, unseen: float = _UN
     models, apart = options.family.build(design), np.zeros(len(tiny), bool)
     lifting, detected = Lifting.of(result), None
     if study.lifts_zeros:
-        result, detected = lifting, Detected(study, find_states(design), measured[0])
+        result, detected = lifting, Detected(study, states := find_states(design), measured[0])
 
     def solve_source(source: int) -> None:
         batch, whole, status = source + 1, Comparison.view(tables[source]), result.status[source]
@@ -83,7 +84,7 @@ def fit_location_scale(study: Study, *, scaled: bool = True, unseen: float = _UN
         run(solve_source, range(len(tables)), options.n_jobs, "Solving")
     if detected:
         lifting.key[:] = keys(summaries)
-        _settle_one_sided(lifting, presence, study)
+        settle_one_sided(lifting, presence, study, states)
     _report(design, tiny, apart, int((result.status[:, anchor > 0] == Status.CORRECTED).any(axis=0).sum()))
     return result
 
@@ -141,33 +142,6 @@ def _shown(comparison: Comparison, chosen: np.ndarray, shrink: bool) -> np.ndarr
     source, target = (chosen & (side.rate > 0) for side in (comparison.source, comparison.target))
     both = source & target
     return np.flatnonzero(source | target if shrink and pooled_share(both.sum()) else both)
-
-
-def _settle_one_sided(mapping: Lifting, presence: Presence, study: Study) -> None:
-    """Silence the genes that the target never detects, and name all that only one side does."""
-    batches, having = np.array(study.design.batches), np.array([one.present for one in study.summaries])
-    silenced, lacking = presence.silenced(study.design, study.summaries), presence.silent[1:] & having[0]
-    mapping.scale[silenced], mapping.shift[silenced], mapping.status[silenced] = 0, 0, Status.SHIFT_ONLY
-    mapping.scale_se[silenced], mapping.shift_se[silenced] = np.nan, 0
-    mapping.one_sided[:] = lacking | (having[1:] & presence.silent[0])
-    if not mapping.one_sided.any():
-        return
-    names = study.columns if study.names is None else study.names[study.columns]
-    findings = {
-        "which the target never detects, are set to zero in": silenced,
-        "which the target never detects, keep their values in": mapping.one_sided & ~lacking & ~silenced,
-        "which the target detects, have zeros lifted where its states allow it, but are never detected in": lacking,
-    }
-    told = (
-        f"Genes {listing(names[found.any(axis=0)], 6)}, {what} batch {listing(batches[1:][found.any(axis=1)], 6)}."
-        for what, found in findings.items()
-        if found.any()
-    )
-    warn(
-        f"Only one side detects {mapping.one_sided.any(axis=0).sum():,} genes. {' '.join(told)} The column 'one_sided' "
-        "of the parameters marks them all. If their zeros stand for values that were not measured, as after an outer "
-        f"join, set them to NaN. In correct or fit, {option('genes')} or {option('keep_zeros', True)} will do too."
-    )
 
 
 def _report(design: Design, tiny: np.ndarray, apart: np.ndarray, n_anchored: int) -> None:
