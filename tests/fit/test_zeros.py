@@ -88,6 +88,24 @@ def test_lifted_values_do_not_pass_a_marker_s_background():
     assert result[among(adata, "sB")].mean() == pytest.approx(1.5, abs=0.3)
 
 
+def test_the_states_means_say_how_high_the_missed_values_are():
+    """Half of the target's values are traces, which are just those that the source misses."""
+    adata, rng = tissue(n=3000), np.random.default_rng(0)
+    high = rng.random(6000) < adata.obs["type"].map({"A": 0.7, "B": 0.4, "C": 0.1}).to_numpy(float)
+    adata.X[:, 0] = np.where(high, rng.normal(4, 0.3, 6000), 0.8 * among(adata, "t") * rng.uniform(0.9, 1.1, 6000))
+    result = corrected(adata)[:, 0]
+    assert result[3000:][~high[3000:]].mean() == pytest.approx(0.8, abs=0.12)
+    assert result[3000:][high[3000:]].mean() == pytest.approx(4, abs=0.15)
+
+
+def test_one_small_state_does_not_hold_back_the_lift_of_all():
+    adata = plant(tissue(), 0, {"s": 0.2, "t": 0.9})
+    small = np.flatnonzero(among(adata, "sC"))
+    adata.X[small[:4], 0] = 3
+    result = corrected(adata[~np.isin(np.arange(1200), small[4:])].copy())
+    assert np.mean(result[600:, 0] > 0) == pytest.approx(0.9, abs=0.08)
+
+
 @pytest.mark.filterwarnings("ignore:Genes are detected")
 @pytest.mark.parametrize("confounders", [None, "coin"])
 def test_confounders_that_hide_the_types_spread_no_marker(confounders):

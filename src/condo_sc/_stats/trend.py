@@ -18,6 +18,9 @@ class Estimate(NamedTuple):
     value: np.ndarray
     variance: np.ndarray
 
+    def times(self, factor: np.ndarray) -> "Estimate":
+        return Estimate(self.value * factor, self.variance * factor**2)
+
 
 class Trend:
     """Each entry has a `place` from 0 to ``n_knots - 1``, and is shared between the two knots beside it."""

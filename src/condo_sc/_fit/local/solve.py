@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..._stats.shrink import clear_mean
+from ..._stats.trend import TINY
 from ..hurdle import floored_mean
 from ..location_scale.detection import Detected, Lift, missed_values
 from .compare import Comparison
@@ -21,7 +22,7 @@ def solve(comparison: Comparison, detected: Detected | None, ceiling: float) -> 
     rate, sd = source.rate, scale * source.sd
     goal = shared.average(source) + comparison.gap.value
     highest = np.maximum(np.maximum(target.mean + _HIGHEST * target.sd, before.mean), source.mean)
-    lift = _lift(comparison, detected, ceiling) if detected else Lift.none(goal.shape)
+    lift = _lift(comparison, detected, goal - before.average, ceiling) if detected else Lift.none(goal.shape)
     moving = np.zeros(goal.shape, bool)
     if shared.moves_zeros:
         # Zeros that the shared map left on the floor stay there without clear evidence, or a rank test would see it.
@@ -49,14 +50,20 @@ def _further_share(comparison: Comparison) -> np.ndarray:
     return comparison.compared * clear_mean(surplus.value, zeros, surplus.variance / 4 * comparison.shared.shrink)
 
 
-def _lift(comparison: Comparison, detected: Detected, ceiling: float) -> Lift:
-    """A state that the target lacks keeps the shared map's."""
+def _lift(comparison: Comparison, detected: Detected, unmet: np.ndarray, ceiling: float) -> Lift:
+    """`unmet` is the part of the goal that the shared map's detected values leave.
+
+    A state that the target lacks keeps the shared map's lift.
+    """
     source, target, shared = comparison.source, comparison.target, comparison.shared.lift
     most = np.clip(detected.lowest_rate(target.rate) * detected.shown, shared.share, 1)
     share = np.clip(shared.share + _further_share(comparison), 0, most)
     at = np.nonzero(share * comparison.compared)
     lifted = share[at] * (1 - source.rate[at])
     values = missed_values(target.mean[at], target.sd[at] ** 2, lifted / (source.rate[at] + lifted))
+    # Lifts that pass the goal would push down the measured values, which alone tell the state's cells apart. So where
+    # the goal asks for lower values than the Gaussian does, the two estimates meet halfway.
+    values = values.times((1 + np.clip(unmet[at] / (lifted * values.value + TINY), 0, 1)) / 2)
     result = Lift(*(field * ~comparison.compared for field in shared))
     for field, found in zip(result, Lift.of(share[at], values, ceiling), strict=True):
         field[at] = found

@@ -23,6 +23,8 @@ _ODDS_OF_ON = 4
 _MARKERS = 10
 # Lifted values may be this many times the level of the lowest state. From twice, that state would be worse off.
 _OVERSHOOT = 1.5
+# The states' means may lower those values by a factor of this prior variance, but not so far that they vanish.
+_FACTOR_VARIANCE, _LEAST_FACTOR = 0.5, 0.1
 
 
 class Lift(NamedTuple):
@@ -101,9 +103,13 @@ class Detected:
         source = gather(self._study, self._states, batch, self._own, np.ones(len(genes), bool), genes)
         target, goal = StateSums(*(field[:, genes] for field in self._sums)), self._rate[:, genes]
         rate = moderate(source.detected, source.seen, overall[genes], _FEW_CELLS) * (source.seen > 0)
-        share = np.clip(((goal - rate) / (1 - rate + TINY)).min(axis=0), 0, np.minimum(share, self._most[genes]))
-        weight = (1 - rate) / (1 / (source.seen + 1) + 1 / (target.seen + 1) + 1 / NEIGHBOURHOOD)
-        values = _values_of_zeros(target, goal, rate, weight / (weight.sum(axis=0) + TINY))
+        noise = goal * (1 - goal) / (target.seen + _FEW_CELLS) + rate * (1 - rate) / (source.seen + _FEW_CELLS)
+        # The least of several noisy gaps is too low, so each is allowed half its standard error.
+        room = (np.maximum(goal - rate, 0) + np.sqrt(noise) / 2) / (1 - rate + TINY)
+        share = np.minimum(room.min(axis=0), np.minimum(share, self._most[genes]))
+        cells = 1 / (1 / (source.seen + 1) + 1 / (target.seen + 1) + 1 / NEIGHBOURHOOD)
+        values = _values_of_zeros(target, goal, rate, (1 - rate) * cells)
+        values = values.times(_factor_asked(source, target, share * values.value, cells))
         for field, found in zip(result, Lift.of(share, values, ceiling), strict=True):
             field[genes] = found
         return result
@@ -116,20 +122,36 @@ def _share_asked(source: np.ndarray, target: np.ndarray, noise: np.ndarray, pool
         own, theirs = (np.arcsin(np.sqrt(np.clip(rate, 0, 1))) for rate in (source, target))
         both = np.sin(own) ** 2 + np.sin(theirs) ** 2
         gap = shrink(Estimate(theirs - own, noise / np.maximum(both * (2 - both), 1e-9)), Trend.by_rank(both))
-        target = np.sin(np.clip(own + clear_mean(gap.value, np.ones(1), gap.variance), 0, np.pi / 2)) ** 2
+        target = np.sin(np.clip(own + clear_mean(gap.value, np.ones(1), gap.variance / 4), 0, np.pi / 2)) ** 2
     return (target - source) / np.where(source < 1 - 1e-9, 1 - source, np.inf)
 
 
 def _values_of_zeros(target: StateSums, goal: np.ndarray, rate: np.ndarray, weight: np.ndarray) -> Estimate:
     """The target's values that the source misses, averaged over the states by the `weight` of the source's zeros."""
     total, n_detected = target.detected * target.mean, target.detected.sum(axis=0)
+    weight = weight / (weight.sum(axis=0) + TINY)
     mean = moderate(total, target.detected, total.sum(axis=0) / n_detected, _FEW_CELLS / 2)
     variance = target.squares.sum(axis=0) / np.maximum(n_detected - (target.detected > 0).sum(axis=0), 1)
     missed = (weight * np.maximum(goal - rate, 0)).sum(axis=0) / ((weight * goal).sum(axis=0) + TINY)
     found = missed_values((weight * mean).sum(axis=0), variance, missed)
     lowest = np.where(target.detected >= FEWEST_STORED, target.mean, mean).min(axis=0)
-    factor = np.minimum(_OVERSHOOT * lowest / found.value, 1)
-    return Estimate(found.value * factor, found.variance * factor**2)
+    return found.times(np.minimum(_OVERSHOOT * lowest / found.value, 1))
+
+
+def _factor_asked(source: StateSums, target: StateSums, lift: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """(genes,) the posterior mean of f in ``gap = rate * shift + (1 - rate) * f * lift``, over the states.
+
+    A shift moves the states in which the source detects a gene, and a lift the others, so states of unlike rates tell
+    the two apart. The shift has a flat prior, and f is about one.
+    """
+    own, theirs = source.observed, target.observed
+    weight = cells * (source.seen > 0) * (target.seen > 0)
+    variance = (weight * (own.variance + theirs.variance)).sum(axis=0) / (2 * weight.sum(axis=0) + TINY)
+    moved = (1 - own.rate) * lift
+    moved -= own.rate * (weight * own.rate * moved).sum(axis=0) / ((weight * own.rate**2).sum(axis=0) + TINY)
+    prior = variance / _FACTOR_VARIANCE + TINY
+    score, information = ((weight * moved * other).sum(axis=0) for other in (theirs.average - own.average, moved))
+    return np.clip((score + prior) / (information + prior), _LEAST_FACTOR, 1)
 
 
 def keys(summaries: list[Summary]) -> np.ndarray:

@@ -15,7 +15,7 @@ from .sums import Settings
 
 # To make up for undetected values the others are raised: freely by this factor, and beyond it as far as serves the mean
 # of this many cells.
-_FREE_RISE, _COMPENSATED_CELLS = 1.4, 2.0
+_FREE_RISE, _COMPENSATED_CELLS = 2.0, 2.0
 # No mean is cut to less than this share, so that the largest values survive.
 _SMALLEST_FACTOR = 0.02
 # A scale gives way to the zeros or to the ceiling by this factor at most.
