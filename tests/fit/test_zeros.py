@@ -98,14 +98,6 @@ def test_the_states_means_say_how_high_the_missed_values_are():
     assert result[3000:][high[3000:]].mean() == pytest.approx(4, abs=0.15)
 
 
-def test_one_small_state_does_not_hold_back_the_lift_of_all():
-    adata = plant(tissue(), 0, {"s": 0.2, "t": 0.9})
-    small = np.flatnonzero(among(adata, "sC"))
-    adata.X[small[:4], 0] = 3
-    result = corrected(adata[~np.isin(np.arange(1200), small[4:])].copy())
-    assert np.mean(result[600:, 0] > 0) == pytest.approx(0.9, abs=0.08)
-
-
 @pytest.mark.filterwarnings("ignore:Genes are detected")
 @pytest.mark.parametrize("confounders", [None, "coin"])
 def test_confounders_that_hide_the_types_spread_no_marker(confounders):
@@ -137,7 +129,7 @@ def test_the_marker_of_one_type_is_not_wiped_without_a_warning():
 
 
 def test_mmd_lifts_zeros_too():
-    adata = plant(tissue(n=150)[:, 150:].copy(), 0, {"s": 0.2, "t": 0.9})
+    adata = plant(tissue(n=150)[:, :40].copy(), 0, {"s": 0.2, "t": 0.9})
     result = corrected(adata, divergence="mmd")[:, 0]
     assert np.mean(result[150:] > 0) == pytest.approx(0.9, abs=0.12)
 

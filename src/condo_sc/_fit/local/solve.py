@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from ..._stats.shrink import clear_mean
+from ..._stats.shrink import clear_mean, moderate
 from ..._stats.trend import TINY
 from ..hurdle import floored_mean
 from ..location_scale.detection import Detected, Lift, missed_values
+from ..location_scale.sums import NEIGHBOURHOOD
 from .compare import Comparison
 
 # To make up for zeros, the other values' mean may rise this many deviations above that of the target's.
-_HIGHEST = 3.0
+_HIGHEST = 2.0
 _NEWTON_STEPS = 8
 # Where all zeros move, those of a state leave the floor only if it asks to have this share of them lifted.
 _MOST_ZEROS = 0.25
@@ -62,8 +63,9 @@ def _lift(comparison: Comparison, detected: Detected, unmet: np.ndarray, ceiling
     lifted = share[at] * (1 - source.rate[at])
     values = missed_values(target.mean[at], target.sd[at] ** 2, lifted / (source.rate[at] + lifted))
     # Lifts that pass the goal would push down the measured values, which alone tell the state's cells apart. So where
-    # the goal asks for lower values than the Gaussian does, the two estimates meet halfway.
-    values = values.times((1 + np.clip(unmet[at] / (lifted * values.value + TINY), 0, 1)) / 2)
+    # the goal asks for lower values than the Gaussian does, it has its way as far as there are detections to go by.
+    asked, n_detected = np.clip(unmet[at] / (lifted * values.value + TINY), 0, 1), (comparison.cells * source.rate)[at]
+    values = values.times(moderate(asked * n_detected, n_detected, 1, NEIGHBOURHOOD))
     result = Lift(*(field * ~comparison.compared for field in shared))
     for field, found in zip(result, Lift.of(share[at], values, ceiling), strict=True):
         field[at] = found

@@ -23,8 +23,9 @@ _ODDS_OF_ON = 4
 _MARKERS = 10
 # Lifted values may be this many times the level of the lowest state. From twice, that state would be worse off.
 _OVERSHOOT = 1.5
-# The states' means may lower those values by a factor of this prior variance, but not so far that they vanish.
-_FACTOR_VARIANCE, _LEAST_FACTOR = 0.5, 0.1
+# The states' means correct those values by a factor of this prior variance, but within a range, so that they neither
+# vanish nor become unlike the target's.
+_FACTOR_VARIANCE, _FACTORS = 0.5, (0.1, 1.5)
 
 
 class Lift(NamedTuple):
@@ -103,10 +104,7 @@ class Detected:
         source = gather(self._study, self._states, batch, self._own, np.ones(len(genes), bool), genes)
         target, goal = StateSums(*(field[:, genes] for field in self._sums)), self._rate[:, genes]
         rate = moderate(source.detected, source.seen, overall[genes], _FEW_CELLS) * (source.seen > 0)
-        noise = goal * (1 - goal) / (target.seen + _FEW_CELLS) + rate * (1 - rate) / (source.seen + _FEW_CELLS)
-        # The least of several noisy gaps is too low, so each is allowed half its standard error.
-        room = (np.maximum(goal - rate, 0) + np.sqrt(noise) / 2) / (1 - rate + TINY)
-        share = np.minimum(room.min(axis=0), np.minimum(share, self._most[genes]))
+        share = np.clip(((goal - rate) / (1 - rate + TINY)).min(axis=0), 0, np.minimum(share, self._most[genes]))
         cells = 1 / (1 / (source.seen + 1) + 1 / (target.seen + 1) + 1 / NEIGHBOURHOOD)
         values = _values_of_zeros(target, goal, rate, (1 - rate) * cells)
         values = values.times(_factor_asked(source, target, share * values.value, cells))
@@ -122,7 +120,7 @@ def _share_asked(source: np.ndarray, target: np.ndarray, noise: np.ndarray, pool
         own, theirs = (np.arcsin(np.sqrt(np.clip(rate, 0, 1))) for rate in (source, target))
         both = np.sin(own) ** 2 + np.sin(theirs) ** 2
         gap = shrink(Estimate(theirs - own, noise / np.maximum(both * (2 - both), 1e-9)), Trend.by_rank(both))
-        target = np.sin(np.clip(own + clear_mean(gap.value, np.ones(1), gap.variance / 4), 0, np.pi / 2)) ** 2
+        target = np.sin(np.clip(own + clear_mean(gap.value, np.ones(1), gap.variance), 0, np.pi / 2)) ** 2
     return (target - source) / np.where(source < 1 - 1e-9, 1 - source, np.inf)
 
 
@@ -151,7 +149,7 @@ def _factor_asked(source: StateSums, target: StateSums, lift: np.ndarray, cells:
     moved -= own.rate * (weight * own.rate * moved).sum(axis=0) / ((weight * own.rate**2).sum(axis=0) + TINY)
     prior = variance / _FACTOR_VARIANCE + TINY
     score, information = ((weight * moved * other).sum(axis=0) for other in (theirs.average - own.average, moved))
-    return np.clip((score + prior) / (information + prior), _LEAST_FACTOR, 1)
+    return np.clip((score + prior) / (information + prior), *_FACTORS)
 
 
 def keys(summaries: list[Summary]) -> np.ndarray:
