@@ -121,7 +121,7 @@ def _record(
     in_varm = gene_arrays(json.loads(entry["map"])["kind"]) and correction.genes.equals(X.features(adata))
     if correction._embedding or not in_varm:
         entry |= {"genes": correction.genes.tolist(), "parameters": arrays}
-    return entry, {key: arrays[part].T.copy() for part, key in varm_keys(output.name, entry).items()}
+    return entry, {key: arrays[part].T for part, key in varm_keys(output.name, entry).items()}
 
 
 def _follow(adata: AnnData, name: str, correction: Correction) -> tuple[Correction, bool]:

@@ -15,6 +15,8 @@ _VALUES_PER_TASK = 2**22
 # Cells that have this many zeros and this many other values hardly ever have them in the same genes.
 _DISTINCT_FROM = 16
 _WHOLE = 2**32
+# Times a word with one flag set, its highest byte is that flag's place.
+_PLACES = 0x0001020304050607
 
 
 class Lifts(NamedTuple):
@@ -78,8 +80,9 @@ def draw(
     found = Lifted(counts[0], np.empty(most, np.int32), np.empty(most, matrix[0].dtype), counts[1, 1:])
     if most > 1:
         cells = rows, sources.astype(np.int64), tables.astype(np.int64), np.array(names, np.uint64)
-        words, hits = np.zeros(width // 8 + 1, np.uint64), np.empty((2, width + 8), np.uintp)
-        _draw(matrix, cells, lifts, (np.full(width, -1), words.view(np.uint8), words, hits[0], hits[1]), found)
+        words, busy = np.zeros(width // 8 + 1, np.uint64), np.empty(width // 8 + 2, np.uintp)
+        state = np.full(width, -1, np.int32)
+        _draw(matrix, cells, lifts, (state, words.view(np.uint8), words, busy), found)
     n = found.starts[-1]
     return found._replace(genes=found.genes[:n].copy(), values=found.values[:n].copy())
 
@@ -119,10 +122,10 @@ def _write_dense(plan: Plan, values: np.ndarray, span: slice, out: np.ndarray) -
 
 @kernel
 def _draw(matrix: Rows, cells: tuple[np.ndarray, ...], lifts: Lifts, room: tuple[np.ndarray, ...], out: Lifted) -> None:
-    """`state` notes the last row that stored each gene: twice its number, plus one if the value was not zero."""
+    """`state` notes the last row that stored each gene: twice its place, plus one if the value was not zero."""
     data, indices, indptr = matrix
     rows, sources, tables, names = cells
-    state, flags, words, busy, hits = room
+    state, flags, words, busy = room
     factor, limit, eight, n_found = lifts.factor, lifts.limit, np.uintp(8), 0
     for place in range(len(rows)):
         row, source, table = rows[place], sources[place], tables[place]
@@ -130,34 +133,32 @@ def _draw(matrix: Rows, cells: tuple[np.ndarray, ...], lifts: Lifts, room: tuple
             stored = range(np.uintp(indptr[row]), np.uintp(indptr[row + 1]))
             keys, seed, n_detected = lifts.keys[source], np.uint64(1), 0
             for i in stored:
-                key = np.uint64(keys[np.uintp(indices[i])]) * np.uint64(data[i] != 0)
+                gene, detected = np.uintp(indices[i]), data[i] != 0
+                key, state[gene] = np.uint64(keys[gene]) * np.uint64(detected), 2 * place + detected
                 seed, n_detected = seed + key, n_detected + (key != 0)
             if n_detected < _DISTINCT_FROM or lifts.n_keys[source] - n_detected < _DISTINCT_FROM:
                 seed += names[place]
             for _ in range(3):
                 seed = (seed ^ (seed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
             first, short = np.uintp(lifts.starts[table]), np.uint32(seed >> np.uint64(32))
-            n_entries, n_busy, n_hits = np.uintp(lifts.starts[table + 1]) - first, 0, 0
+            n_entries, n_busy, n_new = np.uintp(lifts.starts[table + 1]) - first, 0, 0
             # Few draws hit. So all are made by vector instructions, and their flags are searched eight at a time.
             words[n_entries // eight] = 0
             for i in range(n_entries):
                 flags[i] = np.uint32(short * factor[first + i]) <= limit[first + i]
             for i in range(n_entries // eight + np.uintp(1)):
-                busy[np.uintp(n_busy)] = i * eight
+                busy[np.uintp(n_busy)] = i
                 n_busy += words[i] != 0
-            for word in range(n_busy):
-                for i in range(eight):
-                    hits[np.uintp(n_hits)] = first + busy[word] + i
-                    n_hits += flags[busy[word] + i]
-            if n_hits:
-                for i in stored:
-                    state[np.uintp(indices[i])] = 2 * row + (data[i] != 0)
-            for hit in range(n_hits):
-                entry, at = hits[hit], np.uintp(n_found)
-                out.genes[at], seen = lifts.genes[entry], state[np.uintp(lifts.genes[entry])]
-                out.values[at] = lifts.lowest[entry] + lifts.step[entry] * np.uint32(short * factor[entry])
-                n_found += seen != 2 * row + 1
-                out.n_new[place] += seen < 2 * row
+            for i in range(n_busy):
+                word = words[busy[i]]
+                while word:
+                    rest = word & (word - np.uint64(1))
+                    entry = first + busy[i] * eight + ((word - rest) * np.uint64(_PLACES) >> np.uint64(56))
+                    at, seen, word = np.uintp(n_found), state[np.uintp(lifts.genes[entry])], rest
+                    out.genes[at] = lifts.genes[entry]
+                    out.values[at] = lifts.lowest[entry] + lifts.step[entry] * np.uint32(short * factor[entry])
+                    n_found, n_new = n_found + (seen != 2 * place + 1), n_new + (seen < 2 * place)
+            out.n_new[place] = n_new
         out.starts[place + 1] = n_found
 
 

@@ -20,10 +20,15 @@ class Table(NamedTuple):
 
 
 @subroutine
-def _mapped(value: float, scale: float, shift: float, floor: float, ceiling: float, keep_zeros: bool) -> float:
-    result, top = scale * value + shift, value if value > ceiling else ceiling
+def _mapped(value: float, scale: float, shift: float, floor: float) -> float:
+    result = scale * value + shift
+    return floor if result < floor else result
+
+
+@subroutine
+def _held(value: float, result: float, ceiling: float, keep_zeros: bool) -> float:
+    top = value if value > ceiling else ceiling
     result = top if result > top else result
-    result = floor if result < floor else result
     return value if keep_zeros & (value == 0) else result
 
 
@@ -38,8 +43,8 @@ def rewrite_dense(matrix: np.ndarray, sources: np.ndarray, table: Table, keep_ze
             continue
         own, ceiling = table.genes[sources[row]], table.ceiling[sources[row]]
         for gene in range(len(values)):
-            scale, shift, floor = own[gene, 0], own[gene, 1], own[gene, 2]
-            result[gene] = _mapped(np.float64(values[gene]), scale, shift, floor, ceiling, keep_zeros)
+            value = np.float64(values[gene])
+            result[gene] = _held(value, _mapped(value, own[gene, 0], own[gene, 1], own[gene, 2]), ceiling, keep_zeros)
         for gene in range(len(values)):
             bounded &= (abs(values[gene]) != np.inf) & (abs(result[gene]) != np.inf)
     return bounded
@@ -62,8 +67,9 @@ def rewrite_csr(matrix: Rows, rows: np.ndarray, sources: np.ndarray, table: Tabl
         own, ceiling = table.genes[sources[place]], table.ceiling[sources[place]]
         for i in range(len(values)):
             gene = np.uintp(genes[i])
-            result[i] = _mapped(np.float64(values[i]), own[gene, 0], own[gene, 1], own[gene, 2], ceiling, True)
-        for i in range(len(values)):
+            result[i] = _mapped(np.float64(values[i]), own[gene, 0], own[gene, 1], own[gene, 2])
+        for i in range(len(values)):  # This loop looks up no gene, so it compiles to vector instructions.
+            result[i] = _held(values[i], result[i], ceiling, True)
             bounded &= (abs(values[i]) != np.inf) & (abs(result[i]) != np.inf)
     return bounded
 
@@ -85,6 +91,7 @@ def rewrite_csc(
         for i in range(len(values)):
             entry = np.uintp(sources[np.uintp(rows[i])] + 1)
             scale, shift, floor = by_source[entry, 0], by_source[entry, 1], by_source[entry, 2]
-            result[i] = _mapped(np.float64(values[i]), scale, shift, floor, by_source[entry, 3], True)
+            value = np.float64(values[i])
+            result[i] = _held(value, _mapped(value, scale, shift, floor), by_source[entry, 3], True)
             bounded &= (entry == 0) | (abs(values[i]) != np.inf) & (abs(result[i]) != np.inf)
     return bounded

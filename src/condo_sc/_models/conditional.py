@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._matrix.loops import Loops, add, each
 from .._summary.summary import Summary
 
 # A stratum's variance is pulled towards the batch's with the strength of this many observations.
@@ -49,15 +50,38 @@ class Conditional(NamedTuple):
         return result
 
 
-def observe(summary: Summary, genes: slice = slice(None)) -> Conditional:
+def observe(summary: Summary, genes: slice = slice(None), compiled: bool = False) -> Conditional:
     """Each stratum's own mean and moderated variance, for a block of genes."""
     moments = summary.moments[:, genes]
-    seen, detected = summary.sizes[:, None] - moments.missing.astype(float), moments.nonzero.astype(float)
-    dof, total = np.maximum(seen - 1, 0), detected * moments.mean
-    rate, about_zero = detected / (dof + 1), total * moments.mean
-    mean, residual = rate * moments.mean, moments.m2 + about_zero * (1 - rate)
-    pooled = residual.sum(axis=0) / np.maximum(dof.sum(axis=0), 1)
-    # Zeros say little about a variance: a silent gene has none, however many cells there are.
-    evidence = np.minimum(dof, detected)
-    variance = (evidence * residual / np.maximum(dof, 1) + PRIOR_DOF * pooled) / (evidence + PRIOR_DOF)
-    return Conditional(seen.copy(), mean, variance, residual, dof, seen, detected, total, moments.m2 + about_zero)
+    result = Conditional(*np.empty((len(Conditional._fields), *moments.mean.shape)))
+    result.seen[:], result.detected[:] = summary.sizes[:, None] - moments.missing, moments.nonzero
+    result.cells[:], result.mean[:], result.squares[:] = result.seen, moments.mean, moments.m2
+    _observe(compiled, result, np.zeros((2, moments.mean.shape[1])))
+    return result
+
+
+@Loops
+def _observe(side: Conditional, sums: np.ndarray) -> None:
+    """The mean and the squares start as those of the detected values, about their own mean."""
+    n_strata, n_genes = side.mean.shape
+    for k in each(n_strata):
+        for g in each(n_genes):
+            side.dof[k, g] = np.maximum(side.seen[k, g] - 1, 0.0)
+            side.total[k, g] = side.detected[k, g] * side.mean[k, g]
+        for g in each(n_genes):
+            rate, about_zero = side.detected[k, g] / (side.dof[k, g] + 1), side.total[k, g] * side.mean[k, g]
+            side.residual[k, g] = side.squares[k, g] + about_zero * (1 - rate)
+            side.squares[k, g] += about_zero
+            side.mean[k, g] *= rate
+        for g in each(n_genes):
+            used = 1.0 * (side.seen[k, g] > 0)
+            add(sums, 0, g, used, side.residual[k, g])
+            add(sums, 1, g, used, side.dof[k, g])
+    for g in each(n_genes):
+        sums[0, g] /= np.maximum(sums[1, g], 1.0)
+    for k in each(n_strata):
+        for g in each(n_genes):
+            # Zeros say little about a variance: a silent gene has none, however many cells there are.
+            evidence = np.minimum(side.dof[k, g], side.detected[k, g])
+            own = evidence * side.residual[k, g] / np.maximum(side.dof[k, g], 1.0)
+            side.variance[k, g] = (own + PRIOR_DOF * sums[0, g]) / (evidence + PRIOR_DOF)

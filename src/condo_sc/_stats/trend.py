@@ -52,7 +52,7 @@ class Trend:
     def between(self, knots: np.ndarray) -> np.ndarray:
         """At each entry, what the (knots,) values come to."""
         out = np.empty(self._shape)
-        _interpolate(*self._places, np.ascontiguousarray(knots), np.diff(knots), out.ravel())
+        _interpolate(*self._places, np.ascontiguousarray(knots), knots[1:] - knots[:-1], out.ravel())
         return out
 
     def mean(self, values: np.ndarray, weights: np.ndarray) -> Estimate:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ _FLOORED = {"location-scale-above-floor": "location-scale", "lifting-above-floor
 def encode(correction: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """A correction's fields but `genes`: a header of text, numbers and lists of them, and the map's arrays."""
     description, arrays = flatten(correction["_map"])
+    notes = correction["_notes"]
     header = {
         "format": FORMAT,
         "schema_version": SCHEMA_VERSION,
@@ -46,7 +47,7 @@ def encode(correction: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, np.
         "statuses": list(STATUS_NAMES),
         "map": _as_json(description),
         "values": encode_values(correction["_values"]),
-        "notes": _as_json(asdict(correction["_notes"])),
+        "notes": _as_json(vars(notes) | {"within": notes.within and vars(notes.within)}),
     }
     return header, arrays
 

@@ -249,7 +249,9 @@ def _base(rows: np.ndarray, floor: float | None) -> float | None:
     for base in BASES:
         if telling and np.mean([_evenly_spaced(_unlogged(row, base, row[0])) for row in telling]) > 2 / 3:
             return base
-    return next((b for b in BASES if floor is not None and _common_total(_unlogged(rows, b, floor))), None)
+    if floor is None or len(rows) < 3:
+        return None
+    return next((base for base in BASES if _common_total(_unlogged(rows, base, floor))), None)
 
 
 def _evenly_spaced(ascending: np.ndarray) -> bool:

@@ -124,7 +124,7 @@ def _compare_all(
 
     def work(genes: slice) -> None:
         def side(batch: int) -> Conditional:
-            return models[batch](observe(study.summaries[batch], genes))
+            return models[batch](observe(study.summaries[batch], genes, linker.compiled))
 
         for batch, table in linker(side, measured[:, genes], anchor[genes]):
             tables[batch - 1, :, genes] = table
