@@ -151,3 +151,18 @@ def test_mistakes_are_refused_before_anything_is_written(arguments, message):
         cs.pp.match(adata, **{"batch_key": "batch"} | arguments)
     assert "condo_state" not in adata.obs
     assert not adata.uns
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_types_whose_markers_change_in_height_are_matched(seed):
+    rng = np.random.default_rng(seed)
+    sizes = np.array([[150, 25, 120, 30, 100, 0], [25, 150, 30, 120, 0, 100]])
+    batch, kind = np.divmod(np.repeat(np.arange(sizes.size), sizes.ravel()), 6)
+    heights = (rng.integers(0, 12, 360) == np.arange(6)[:, None]) * rng.uniform(1.2, 3.2, (2, 6, 360))
+    values = heights[batch, kind] + rng.normal(0, 0.3, (2, 360))[batch] + rng.normal(size=(len(kind), 360))
+    adata = AnnData(values, obs=pd.DataFrame({"batch": batch, "truth": kind}).rename(index=str))
+    cs.pp.match(adata, "batch")
+    matched = adata.obs["condo_state"].notna()
+    assert impurity(adata) < 0.01
+    assert matched[kind < 4].mean() > 0.9
+    assert not matched[kind >= 4].any()

@@ -53,3 +53,15 @@ def test_the_zeros_of_an_outer_join_are_told_from_the_markers_of_a_missing_type(
     assert components.measured_genes(detected, counts).all()
     detected[1, :60] = 0
     np.testing.assert_array_equal(components.measured_genes(detected, counts), np.arange(200) >= 60)
+
+
+def test_composition_is_no_batch_effect_even_where_few_cells_give_poor_axes():
+    gaps, whole = [], []
+    for seed in range(5):
+        rng, batch = np.random.default_rng(seed), np.repeat([0, 1], 150)
+        kind, marker = rng.random(300) < np.array([0.9, 0.1])[batch], 0.5 * rng.normal(size=1500)
+        found = find(rng.normal(size=(300, 1500)) + np.outer(kind, marker), batch)
+        axes = found.projection.loadings[:, : found.n_inside]
+        gaps.append(found.products[0, 0] + found.products[1, 1] - 2 * found.products[0, 1])
+        whole.append(0.8**2 * (marker @ marker - np.square(marker @ axes).sum()))
+    assert np.mean(gaps) < np.mean(whole) / 2

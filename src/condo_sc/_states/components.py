@@ -19,11 +19,13 @@ _SAMPLED_CELLS = 2**14
 _SAMPLED_VALUES = 2**26
 # Axes within batches hold the biology. Those between them win back types that come in batches of their own.
 _AXES_WITHIN, _AXES_BETWEEN = 50, 20
+# With few cells the later axes are the noise of single cells.
+_FEWEST_AXES, _MOST_AXES, _AXES_PER_ROOT = 15, 30, 0.6
 # A gene is plainly missing from a batch if the others detect it in this share of cells, and so many were due there.
 _COMMON, _CELLS_DUE = 0.1, 20
 # A type's markers are a smaller share of the common genes than this, so a batch that misses more never measured them.
 _PADDED = 0.05
-# An axis's squared tilt over its first-order estimate. Weak axes tilt more, and runs that were dealt at random show this.
+# An axis's squared tilt over its first-order estimate, as real runs show when they are dealt into batches.
 _TILT = 2.0
 
 
@@ -40,6 +42,10 @@ class Components(NamedTuple):
     """How many leading axes are taken to hold all that a change of composition can do."""
     products: np.ndarray
     """(batches, batches) inner products of their centred means outside those axes, less what sampling adds."""
+
+    def n_telling(self, n_cells: int) -> int:
+        """How many leading axes to find the states of so many cells on."""
+        return int(min(np.clip(_AXES_PER_ROOT * np.sqrt(n_cells), _FEWEST_AXES, _MOST_AXES), self.n_inside))
 
 
 @dataclass(frozen=True)

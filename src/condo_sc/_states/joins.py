@@ -98,7 +98,7 @@ def find_joins(
 
 
 def _as_neighbours(states: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """(states, states) the log density of each gap if neither has moved, and one's population runs on into the other."""
+    """(states, states) the log density of each gap if neither has moved, and one runs on into the other."""
     along, noise = Continuum.around(states, counts, _POPULATION), 1 / counts.sum(axis=0)
     variance = _SPACING + noise + noise[:, None]
     stretch = 1 + _ONWARDS * along.variances[:, None] / variance[:, :, None]

@@ -14,8 +14,6 @@ from .model import Cells, StateModel, count_states, fit_states
 from .naming import Names
 from .prior import Prior
 
-# With few cells the later axes are the noise of single cells.
-_FEWEST_AXES, _MOST_AXES, _AXES_PER_ROOT = 15, 30, 0.6
 _SAMPLED_CELLS, _SAMPLED_OF_A_BATCH, _SAMPLED_OF_A_LABEL = 2**14, 200, 30
 
 
@@ -47,7 +45,7 @@ def match_cells(
     most = max(quota(groups, _SAMPLED_CELLS), _SAMPLED_OF_A_BATCH)
     parts = [_sample(cells, label[cells], most) for cells in groups]
     sample, sizes = np.concatenate(parts), np.array([len(part) for part in parts])
-    width = int(min(np.clip(_AXES_PER_ROOT * np.sqrt(len(sample)), _FEWEST_AXES, _MOST_AXES), components.n_inside))
+    width = components.n_telling(len(sample))
     points = components.points[sample, :width].astype(float)
     metric, radius = find_metric(points, np.repeat(np.arange(len(sizes)), sizes), count_states(len(sample)) // 2)
     genes = np.linalg.solve(metric, components.projection.loadings[:, :width].T)

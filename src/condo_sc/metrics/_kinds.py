@@ -17,8 +17,6 @@ from .._stats.regress import means_by
 from .._stats.sample import members
 from ._scores import nearest_among
 
-# With few cells the later axes are the noise of single cells.
-_FEWEST_AXES, _MOST_AXES, _AXES_PER_ROOT = 15, 30, 0.6
 _FEWEST_CLUSTERS, _MOST_CLUSTERS, _CLUSTERS_PER_ROOT = 4, 60, 0.5
 _ROUNDS = 2
 # In units of the variance of like cells: the least prior variance of a shift, and that of a cluster's own response.
@@ -75,9 +73,8 @@ def find_kinds(
     components: Components, batch: np.ndarray, condition: np.ndarray, embedded: np.ndarray
 ) -> tuple[Clusters, np.ndarray]:
     """The clusters from the largest down, and (clusters, clusters) whether two are of different kinds."""
-    root = np.sqrt(len(batch))
-    width = int(min(np.clip(_AXES_PER_ROOT * root, _FEWEST_AXES, _MOST_AXES), components.n_inside))
-    n_clusters = int(np.clip(_CLUSTERS_PER_ROOT * root, _FEWEST_CLUSTERS, _MOST_CLUSTERS))
+    width = components.n_telling(len(batch))
+    n_clusters = int(np.clip(_CLUSTERS_PER_ROOT * np.sqrt(len(batch)), _FEWEST_CLUSTERS, _MOST_CLUSTERS))
     points = components.points.astype(float)
     points = np.c_[points[:, :width], _between_conditions(points[:, width:], batch, condition)]
     metric, radius = find_metric(points, batch, n_clusters)

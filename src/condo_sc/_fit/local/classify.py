@@ -1,4 +1,4 @@
-"""Learning to tell a source's states from expression alone.
+"""The model of cell states with the states held fixed, which tells a source's cells apart by expression alone.
 
 A cell's products with the states' centres are its coordinates, and linear discriminants on those give its odds. Each
 cell is measured as if it had been left out of its own centre, so that the odds and distances hold for new cells too.
