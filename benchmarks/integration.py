@@ -39,7 +39,7 @@ STUDIES = {
     "cortex_interneurons": ("batch", "cell_type", None),
     "baron_species": ("batch", "cell_type", "size"),
 }
-# No parameter of the model was chosen on these.
+# The model was not tuned on these, but they were seen when the prior odds of joins were chosen.
 HELD_OUT = ("cellbench_5cl", "pbmc_3chemistries", "worm_embryo", "cortex_interneurons")
 # A run is harmed if a score falls this far below that of the uncorrected cells.
 HARM = {"purity": 0.03, "transfer": 0.03, "private": 0.1}

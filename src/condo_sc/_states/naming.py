@@ -10,7 +10,7 @@ from .clusters import compact
 from .model import Cells, StateModel
 
 # In standard deviations along the line between two centres. The halves of one Gaussian are 2.7 apart, and those of an
-# even spread 3.5. Halves that the batches hold unequally must stay apart, if the states are to serve as a confounder.
+# even spread 3.5. Halves that the batches hold unequally may have to stay apart, to serve as a confounder.
 _ONE_POPULATION, _HELD_UNEQUALLY = 3.4, 2.5
 # From here on hardly a cell lies between the two.
 _EMPTY_BETWEEN = 5.0
@@ -78,20 +78,18 @@ class Names:
 def _pool(points: np.ndarray, cluster: np.ndarray, batch: np.ndarray, effect: float) -> np.ndarray:
     """(cells,) their populations. Clusters that are each other's closest are pooled while no gap parts them.
 
-    Pooling two that the batches hold unequally biases a comparison, by their distance at most. That is the lesser harm
-    where the distance is below the squared batch `effect`, which cells with no counterpart would keep.
+    Pooling two biases a comparison, by their distance times how unequally the batches hold them. That is the lesser
+    harm where its square is below the squared batch `effect`, which cells with no counterpart would keep.
     """
     while True:
         apart = _separations(points, cluster)
         own = np.arange(len(apart))
-        counts = _tabulate(cluster, batch)
+        counts, centres = _tabulate(cluster, batch), means_by(cluster, points)
+        gaps = mean_squares(centres, centres)
+        barred = (apart > _ONE_POPULATION) & ((gaps > effect) | (apart > _EMPTY_BETWEEN))
         first, second = np.nonzero((apart > _HELD_UNEQUALLY) & (apart <= _ONE_POPULATION))
-        unequal = _held_unequally(counts[first], counts[second])
-        centres = means_by(cluster, points)
-        slight = (mean_squares(centres, centres) < effect) & (apart < _EMPTY_BETWEEN)
-        barred = apart > _ONE_POPULATION
-        barred[first[unequal], second[unequal]] = True
-        apart[barred & ~slight] = np.inf
+        barred[first, second] = _inequality(counts[first], counts[second]) * gaps[first, second] > effect
+        apart[barred] = np.inf
         other = apart.argmin(axis=1)
         if not (pairs := (other[other] == own) & np.isfinite(apart[own, other])).any():
             return cluster
@@ -111,13 +109,16 @@ def _separations(points: np.ndarray, cluster: np.ndarray) -> np.ndarray:
     return np.sqrt(2 * np.maximum(gaps, 0) / (variances + variances.T)) + np.diag(np.full(len(sizes), np.inf))
 
 
-def _held_unequally(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For pairs of rows of counts by batch: whether they differ beyond chance, and by enough to matter."""
+def _inequality(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For pairs of rows of counts by batch, the squared difference between batches in the first's share, from 0 to 1.
+
+    It is 0 unless it is beyond chance.
+    """
     both = first + second
     size, dof = both.sum(axis=1), np.count_nonzero(both, axis=1) - 1
     share = first.sum(axis=1) / size
     chi2 = (np.square(first - share[:, None] * both) / np.maximum(both, 1)).sum(axis=1) / (share * (1 - share))
-    return chi2 - dof > 3 * np.sqrt(2 * dof) + _STRAYS * size
+    return 4 * share * (1 - share) * chi2 / size * (chi2 - dof > 3 * np.sqrt(2 * dof))
 
 
 def _tabulate(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
