@@ -225,3 +225,20 @@ def test_numbers_of_clusters_that_were_floats_in_one_batch():
     adata.obs["type"] = codes.where(adata.obs["batch"] == "b0", codes + ".0")
     with pytest.warns(UserWarning, match="count as one"):
         np.testing.assert_allclose(dense(cs.pp.correct(adata, *DESIGN, out=True)), dense(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda adata: cs.pp.correct(adata, *DESIGN),
+        lambda adata: cs.pp.integrate(adata, "batch"),
+        lambda adata: cs.pp.integrate(adata, "batch", layer_added="genes"),
+    ],
+)
+def test_two_spellings_of_a_batch_are_warned_of_once(call):
+    adata = logged(cells())
+    batch = adata.obs["batch"].astype(str)
+    adata.obs["batch"] = batch.where(np.arange(adata.n_obs) % 7 > 0, batch.str.upper())
+    with pytest.warns(UserWarning, match="count as one") as heard:
+        call(adata)
+    assert sum("count as one" in str(one.message) for one in heard) == 1

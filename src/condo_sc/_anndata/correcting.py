@@ -16,7 +16,7 @@ from .._fit.request import Request
 from .._maps.base import STATUS_NAMES
 from .._matrix import computes
 from .._stats.sample import spread_over_batches
-from .._utils.messages import inform, listing, noting_warnings, option
+from .._utils.messages import inform, listing, noting_warnings, option, reading_again
 from .._values.values import Kind
 from .assignment import assign, choose_technical, new_batches, read_technical
 from .claims import Output, claim, name_record
@@ -120,7 +120,9 @@ def summary(correction: Correction) -> str:
 
 
 def for_fitted_cells(source: Input, output: Output | None, correction: Correction) -> Delivery:
-    return Delivery(source, output, correction, assign(source.adata, correction), correction.batch_key)
+    with reading_again():
+        cells = assign(source.adata, correction)
+    return Delivery(source, output, correction, cells, correction.batch_key)
 
 
 def for_new_cells(

@@ -27,13 +27,11 @@ from .._states.match import Matching, match_cells
 from .._stats.sample import members, thin_groups
 from .._summary.profile import remember_rows
 from .._summary.summary import FEWEST_STORED, summarise
-from .._utils.messages import inform, noting_warnings, option, warn
+from .._utils.messages import inform, noting_warnings, option, reading_again, warn
 from .._values.values import AMOUNTS, Kind
-from .assignment import assign
 from .claims import Output, check_key, claim, name_record
 from .columns import read_batches, read_labels, read_types, warn_of_unassigned
 from .correcting import EMBEDDING, for_fitted_cells
-from .delivery import Delivery
 from .genes import marked_genes, own_columns, select_genes
 from .parts import Parts
 from .reader import Input, Probe
@@ -165,7 +163,7 @@ def plan_integration(
         fitted, source.genes, source.slot.embedding, heard, **asked, converged=states.matching.model.converged
     )
     points = embedding.points.astype(source.matrix.form.dtype, copy=False)
-    deliveries = [Delivery(source, output, correction, assign(source.adata, correction), batches.key, result=points)]
+    deliveries = [replace(for_fitted_cells(source, output, correction), result=points)]
     if gene_output is not None:
         deliveries.append(for_fitted_cells(source, gene_output, _correct_genes(source, states, options)))
     return states, replace(states.result(source.adata, "integrate"), deliveries=deliveries)
@@ -236,10 +234,12 @@ def _correct_genes(source: Input, states: States, options: Options) -> Correctio
             f"give labels in {option('label_key')}."
         )
     moved, target = (None, None) if len(linked) == len(states.groups) else (linked[1:], linked[0])
-    batches = read_batches(source.adata, states.batches.key)
+    with reading_again():
+        batches = read_batches(source.adata, states.batches.key)
     request = Request(batches, states.column.to_frame(), moved, target, genes=source.genes, stated=source.stated)
     if conditions := states.parts.conditions:
-        within = read_labels(source.adata, conditions[0].key, "confounder_keys")
+        with reading_again():
+            within = read_labels(source.adata, conditions[0].key, "confounder_keys")
         request = replace(request, batches=batches.among(linked), source=None, target=None, within=within)
     with noting_warnings() as heard:
         kind = "location-scale" if conditions else "local"

@@ -15,6 +15,7 @@ T = TypeVar("T")
 logger = logging.getLogger("condo_sc")
 _PATIENCE = 2
 _listeners: ContextVar[tuple[list[str], ...]] = ContextVar("listeners", default=())
+_repeating: ContextVar[bool] = ContextVar("repeating", default=False)
 _in_command = False
 
 
@@ -30,6 +31,8 @@ def warn(message: str, nameless: str | None = None) -> None:
 
     Warnings are stored with a fit, so one that names samples needs a `nameless` wording for that.
     """
+    if _repeating.get():
+        return
     for heard in _listeners.get():
         heard.append(nameless or message)
     frame, level = inspect.currentframe(), 1
@@ -47,6 +50,16 @@ def noting_warnings() -> Iterator[list[str]]:
         yield heard
     finally:
         _listeners.reset(token)
+
+
+@contextmanager
+def reading_again() -> Iterator[None]:
+    """Give no warnings in this thread, while it reads what the same call has already read and warned of."""
+    token = _repeating.set(True)
+    try:
+        yield
+    finally:
+        _repeating.reset(token)
 
 
 def progress(steps: Iterable[T], total: int, label: str) -> Iterable[T]:
