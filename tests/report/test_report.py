@@ -66,6 +66,18 @@ class TestVerdicts:
         assert page.verdict == "worse"
         assert "not the cells that the correction was learned from" in page.text
 
+    @pytest.mark.parametrize("key", ["condo_state", "type"])
+    def test_cells_that_lack_the_labels_of_the_fit(self, write, key):
+        fitted, adata = study(SKEWED, 40).adata, study(SKEWED, 40, seed=1).adata
+        if key == "type":
+            cs.pp.correct(fitted, "batch", "type", target="t", key_added="condo")
+        else:
+            cs.pp.integrate(fitted, "batch")
+        adata.obs.columns = ["batch", "annotated"]
+        cs.pp.apply(adata, cs.Correction.from_anndata(fitted), key_added="applied")
+        assert f"These cells lack {key!r}" in " ".join(write(adata).texts)
+        assert "These cells lack" not in write(adata, confounder_keys="annotated").text
+
     def test_no_batch_effect(self, write):
         adata, truth, *_ = study({"t": {"A": 150}, "s": {"A": 150}}, 40)
         adata.X = truth

@@ -15,7 +15,7 @@ from .._utils.messages import logger, noting_warnings
 from ..metrics._cells import Cells, choose_cells
 from ..metrics._damage import Damage, find_damage
 from ..metrics._embedded import FEWEST_SAMPLED
-from ..metrics._pair import Pair
+from ..metrics._pair import Pair, lacking_confounders
 from ..metrics._refit import refitted
 from ..metrics._sample import Sample
 from ..metrics._tally import Scores, Version, tally
@@ -129,7 +129,7 @@ def _reason_not_to_refit(pair: Pair, correction: Correction, cells: Cells, cv: i
 
 def _fitted_here(pair: Pair, correction: Correction) -> bool:
     """Whether each batch has as many cells to learn from as the record counts."""
-    if any(key not in pair.adata.obs.columns for key in correction.confounder_keys):
+    if lacking_confounders(pair.adata, correction):
         return False
     if correction._map.EMBEDS:  # Its states are written by the fit alone.
         return True

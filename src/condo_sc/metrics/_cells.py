@@ -17,7 +17,7 @@ from .._design.overlap import level_labels
 from .._fit.options import Options
 from .._stats.sample import ranks_within, subsample
 from .._utils.messages import listing, warn
-from ._pair import Pair, require_batches
+from ._pair import Pair, lacking_confounders, require_batches
 
 LOW_COVERAGE = 0.5
 
@@ -61,6 +61,12 @@ def inferred_columns(adata: AnnData, keys: Sequence[str]) -> dict[str, str]:
 def true_labels(pair: Pair) -> pd.DataFrame | None:
     """The confounders, with given labels in place of inferred states; None if that leaves nothing to compare."""
     keys = list(pair.confounders)
+    if not keys and (lacking := lacking_confounders(pair.adata, pair.correction)):
+        warn(
+            f"These cells lack {listing(lacking)}, which the fit used, so only scores that need no labels are given. "
+            "For the others, name labels in confounder_keys."
+        )
+        return None
     if within := pair.correction and pair.correction.within:
         keys = keys if within == pair.batches.key else [within, *keys]
     if not (guessed := inferred_columns(pair.adata, keys)):

@@ -140,7 +140,8 @@ def find_pair(
                 "label='origin'), and call cs.metrics.evaluate(both, 'origin', labels, after='layers.condo')."
             )
         batch_key = correction.batch_key if batch_key is None else batch_key
-        confounder_keys = correction.confounder_keys if confounder_keys is None else confounder_keys
+        if confounder_keys is None and not lacking_confounders(adata, correction):
+            confounder_keys = correction.confounder_keys
     if batch_key is None:
         raise ValueError(
             "No recorded correction tells the batches and the confounders. Give batch_key and confounder_keys."
@@ -168,6 +169,11 @@ def find_pair(
             "also shows whatever else was done to either. Both must be normalised alike, and neither scaled since."
         )
     return pair
+
+
+def lacking_confounders(adata: AnnData, correction: Correction | None) -> list[str]:
+    """Those of the fit that these cells do not have. A map is applied without them."""
+    return [key for key in correction.confounder_keys if key not in adata.obs.columns] if correction else []
 
 
 def require_batches(correction: Correction | None, what: str) -> None:
