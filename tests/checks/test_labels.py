@@ -42,6 +42,24 @@ def test_the_warning_names_the_labels_and_no_others(renamed, lines):
     assert f": {'; '.join(lines)}. " in heard(study(renamed))
 
 
+def test_a_label_may_cover_three():
+    adata = study({"CD8 T": "CD4 T", "NK": "CD4 T"}, sizes=(40, 60, 60, 40, 60))
+    assert ": 'CD4 T' in batch 'b' covers 'CD4 T', 'CD8 T', 'NK' in 'a'. " in heard(adata)
+
+
+@pytest.mark.parametrize("renamed", [{}, {"B": "Mono", "Mono": "B"}, {"NK": "killer"}, {"CD4 T": "T", "CD8 T": "T"}])
+def test_findings_do_not_depend_on_units_order_or_a_shift(renamed):
+    def problems(adata):
+        table = cs.metrics.labels(adata, "batch", "label")
+        return set(map(tuple, table[["batch", "label", "problem"]].to_numpy()))
+
+    adata, rng = study(renamed), np.random.default_rng(0)
+    shift = np.outer(adata.obs["batch"] == "b", rng.normal(0, 2, adata.n_vars))
+    other = ad.AnnData(7 * (adata.X.toarray() + shift), adata.obs.copy())
+    other.obs["batch"] = pd.Categorical(other.obs["batch"], ["b", "a"])
+    assert problems(other[::-1, ::-1].copy()) == problems(adata)
+
+
 def test_a_coarser_target_is_named_too():
     assert "'T' in batch 'b' covers 'CD4 T', 'CD8 T' in 'a'" in heard(study({"CD4 T": "T", "CD8 T": "T"}), target="b")
 

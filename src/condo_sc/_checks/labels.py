@@ -83,7 +83,7 @@ def profile(
     else:
         means = means[np.argsort(own)]
     variance = squares / np.maximum(whole.n - len(labels), 1)
-    return Profiles(labels[kept], sizes[kept], means[kept], variance)
+    return Profiles(labels[kept], sizes[kept], means[kept], variance, labels)
 
 
 def compare(first: Profiles | None, second: Profiles | None) -> Resemblance | None:
@@ -103,7 +103,7 @@ def disagreements(
     """The labels of a batch that are at odds with another's. `counts` is (batches, labels), of all the batches."""
     held, found = counts > 0, {}
     own, other = held[pair[0]], held[pair[1]]
-    for label, matches in resemblance.findings(own, other) if resemblance else ():
+    for label, matches in resemblance.findings[0] if resemblance else ():
         if min(counts[pair[0], label], counts[pair[1], list(matches)].max()) < _FEWEST_CELLS:
             continue
         # Two names that some batch uses side by side are two things, however alike.
