@@ -141,3 +141,22 @@ def test_the_seed_has_no_say():
     found = [cs.pp.integrate(treated(0, 0), "donor", rng=seed, copy=True) for seed in (1, 2)]
     np.testing.assert_array_equal(*(one.obsm["X_condo"] for one in found))
     assert cs.Correction.from_anndata(found[0]).options["converged"]
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_conditions_that_share_a_batch_differ_in_its_genes_no_more_than_before(apart):
+    """No batch holds every condition. Two further batches may hold one of their own."""
+    adata = make_cells([[60, 60]] * (5 if apart else 3), effect=0.5)
+    batch, half = adata.obs["batch"].cat.codes.to_numpy(), np.arange(adata.n_obs) % 2
+    adata.obs["condition"] = pd.Categorical(np.where(batch < 3, (batch + half) % 3, 3))
+    cs.pp.integrate(adata, "batch", confounder_keys="condition", layer_added="fixed")
+
+    def gap(values, first, second):
+        return np.square(values[first].mean(axis=0) - values[second].mean(axis=0)).mean()
+
+    before, after = adata.X.toarray(), adata.layers["fixed"].toarray()
+    for one in range(3):
+        halves = (batch == one) & (half == 0), (batch == one) & (half == 1)
+        assert gap(after, *halves) < 1.5 * gap(before, *halves)
+    for first, second in [(0, 1), (1, 2), (3, 4)][: 2 + apart]:
+        assert gap(after, batch == first, batch == second) < gap(before, batch == first, batch == second) / 3

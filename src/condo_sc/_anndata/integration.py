@@ -14,6 +14,7 @@ from .._correction.correction import Correction
 from .._design.design import build_design
 from .._design.labels import Labels
 from .._design.overlap import overlap_table
+from .._design.within import is_crossed
 from .._fit.engine import estimate
 from .._fit.inspect import MAX_MIXED_FEATURES
 from .._fit.notes import Notes
@@ -225,7 +226,7 @@ def _claim(
 def _correct_genes(source: Input, states: States, options: Options) -> Correction:
     """All genes by the local map, for the largest group of batches that states tie together.
 
-    With a condition, the batches of each level move onto their mean by the default map, so the response stays.
+    With a condition it is the default map, which gives all the cells of a batch one line, so the response stays.
     """
     linked = np.array(states.batches.labels)[states.groups == np.bincount(states.groups).argmax()].tolist()
     if len(linked) < 2:
@@ -239,12 +240,25 @@ def _correct_genes(source: Input, states: States, options: Options) -> Correctio
     request = Request(batches, states.column.to_frame(), moved, target, genes=source.genes, stated=source.stated)
     if conditions := states.parts.conditions:
         with reading_again():
-            within = read_labels(source.adata, conditions[0].key, "confounder_keys")
-        request = replace(request, batches=batches.among(linked), source=None, target=None, within=within)
+            request = _keeping(
+                request, batches.among(linked), read_labels(source.adata, conditions[0].key, "confounder_keys")
+            )
     with noting_warnings() as heard:
         kind = "location-scale" if conditions else "local"
         fitted = estimate(source.matrix, request, replace(options, transform_type=kind))
     return Correction._from_fit(fitted, source.genes, False, heard)
+
+
+def _keeping(request: Request, batches: Labels, levels: Labels) -> Request:
+    """Levels that some batch holds together are a confounder. Batches are corrected within each such group of them."""
+    request = replace(request, batches=batches, source=None, target=None)
+    if not is_crossed(batches, levels):
+        return replace(request, within=levels)
+    group = np.pad(linked_groups(levels.codes, batches.codes), (0, 1), constant_values=-1)
+    names = pd.Series(levels.labels).groupby(group[:-1]).agg(" and ".join)
+    within = Labels(levels.key, tuple(names), group[levels.codes]) if len(names) > 1 else None
+    kept = pd.Categorical.from_codes(levels.codes, pd.Index(levels.labels, dtype=object))
+    return replace(request, confounders=request.confounders.assign(**{levels.key: kept}), within=within)
 
 
 def _given_labels(adata: AnnData, label_key: str | None) -> Labels:

@@ -56,7 +56,8 @@ def integrate(
         Without it, only the results of an earlier integration are replaced.
     layer_added
         Also correct every gene, by the local map given the states, and write the result to this layer. With a
-        condition in `confounder_keys`, the batches of each level move onto their mean, so the response stays.
+        condition in `confounder_keys` each batch gets one map, so the response stays: batches that are nested in a
+        level move onto their mean, and the others are compared level by level.
     layer, obsm, use
         What to read instead of ``X``: a layer, an uncorrected embedding such as LSI, or ``use="raw"``.
     genes
