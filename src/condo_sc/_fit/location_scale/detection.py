@@ -140,15 +140,16 @@ def _factor_asked(source: StateSums, target: StateSums, lift: np.ndarray, cells:
     """(genes,) the posterior mean of f in ``gap = rate * shift + (1 - rate) * f * lift``, over the states.
 
     A shift moves the states in which the source detects a gene, and a lift the others, so states of unlike rates tell
-    the two apart. The shift has a flat prior, and f is about one.
+    the two apart. Beforehand f is about one, and the shift as large as the target's level.
     """
     own, theirs = source.observed, target.observed
     weight = cells * (source.seen > 0) * (target.seen > 0)
     variance = (weight * (own.variance + theirs.variance)).sum(axis=0) / (2 * weight.sum(axis=0) + TINY)
-    moved = (1 - own.rate) * lift
-    moved -= own.rate * (weight * own.rate * moved).sum(axis=0) / ((weight * own.rate**2).sum(axis=0) + TINY)
+    moved, level = (1 - own.rate) * lift, (target.detected * target.mean).sum(axis=0) / target.detected.sum(axis=0)
+    of_shift = (weight * own.rate**2).sum(axis=0) + variance / (level**2 + TINY) + TINY
+    apart = moved - own.rate * (weight * own.rate * moved).sum(axis=0) / of_shift
     prior = variance / _FACTOR_VARIANCE + TINY
-    score, information = ((weight * moved * other).sum(axis=0) for other in (theirs.average - own.average, moved))
+    score, information = ((weight * apart * other).sum(axis=0) for other in (theirs.average - own.average, moved))
     return np.clip((score + prior) / (information + prior), *_FACTORS)
 
 
