@@ -76,7 +76,8 @@ class Detected:
         # Confounders that name the types have markers, which are on in one state and off in another.
         cells = sums.seen + _FEW_CELLS / 2
         contrast = (sums.detected / cells).max(axis=0) - (1 - (sums.seen - sums.detected) / cells).min(axis=0)
-        self._mixed = (1 - np.maximum(np.sort(contrast)[-_MARKERS:], 0).mean()) ** 3
+        self.mixed = (1 - np.maximum(np.sort(contrast)[-_MARKERS:], 0).mean()) ** 3
+        """From 0 to 1, how far a state may hide several types."""
         n_detected = sums.detected.sum(axis=0)
         overall = n_detected / np.maximum(sums.seen.sum(axis=0), 1)
         odds = _ODDS_OF_ON * (1 - overall) ** sums.seen
@@ -88,7 +89,7 @@ class Detected:
 
     def lowest_rate(self, rate: np.ndarray) -> np.ndarray:
         """Among the types that a state may hide: one with a quarter of its cells could hold all of its zeros."""
-        return np.maximum(rate - 3 * self._mixed * (1 - rate), 0)
+        return np.maximum(rate - 3 * self.mixed * (1 - rate), 0)
 
     def lift(self, batch: int, comparison: Comparison, inflation: float, ceiling: float) -> Lift:
         """(genes,) the lift that holds in all of the target's states."""
@@ -106,8 +107,9 @@ class Detected:
         rate = moderate(source.detected, source.seen, overall[genes], _FEW_CELLS) * (source.seen > 0)
         share = np.clip(((goal - rate) / (1 - rate + TINY)).min(axis=0), 0, np.minimum(share, self._most[genes]))
         cells = 1 / (1 / (source.seen + 1) + 1 / (target.seen + 1) + 1 / NEIGHBOURHOOD)
-        values = _values_of_zeros(target, goal, rate, (1 - rate) * cells)
-        values = values.times(_factor_asked(source, target, share * values.value, cells))
+        values, highest = _values_of_zeros(target, goal, rate, (1 - rate) * cells)
+        factor = _factor_asked(source, target, share * values.value, cells)
+        values = values.times(np.minimum(factor, highest / values.value))
         for field, found in zip(result, Lift.of(share, values, ceiling), strict=True):
             field[genes] = found
         return result
@@ -124,8 +126,13 @@ def _share_asked(source: np.ndarray, target: np.ndarray, noise: np.ndarray, pool
     return (target - source) / np.where(source < 1 - 1e-9, 1 - source, np.inf)
 
 
-def _values_of_zeros(target: StateSums, goal: np.ndarray, rate: np.ndarray, weight: np.ndarray) -> Estimate:
-    """The target's values that the source misses, averaged over the states by the `weight` of the source's zeros."""
+def _values_of_zeros(
+    target: StateSums, goal: np.ndarray, rate: np.ndarray, weight: np.ndarray
+) -> tuple[Estimate, np.ndarray]:
+    """The target's values that the source misses, averaged over the states by the `weight` of the source's zeros.
+
+    Also the most that they may be.
+    """
     total, n_detected = target.detected * target.mean, target.detected.sum(axis=0)
     weight = weight / (weight.sum(axis=0) + TINY)
     mean = moderate(total, target.detected, total.sum(axis=0) / n_detected, _FEW_CELLS / 2)
@@ -133,7 +140,8 @@ def _values_of_zeros(target: StateSums, goal: np.ndarray, rate: np.ndarray, weig
     missed = (weight * np.maximum(goal - rate, 0)).sum(axis=0) / ((weight * goal).sum(axis=0) + TINY)
     found = missed_values((weight * mean).sum(axis=0), variance, missed)
     lowest = np.where(target.detected >= FEWEST_STORED, target.mean, mean).min(axis=0)
-    return found.times(np.minimum(_OVERSHOOT * lowest / found.value, 1))
+    highest = _OVERSHOOT * lowest
+    return found.times(np.minimum(highest / found.value, 1)), highest
 
 
 def _factor_asked(source: StateSums, target: StateSums, lift: np.ndarray, cells: np.ndarray) -> np.ndarray:

@@ -70,7 +70,8 @@ def fit_location_scale(study: Study, *, scaled: bool = True, unseen: float = _UN
             if not len(genes := _shown(whole, chosen, shrink)):
                 continue
             comparison = whole if len(genes) == len(status) else Comparison.view(tables[source].take(genes, axis=1))
-            bounds = Bounds(nonnegative, ceiling, summaries[batch].moments.largest.max(axis=0)[genes].astype(float))
+            largest = summaries[batch].moments.largest.max(axis=0)[genes].astype(float)
+            bounds = Bounds(nonnegative, ceiling, largest, 1 - detected.mixed if detected else 0.0)
             own = lift.take(genes)
             parameters = solve(comparison, settings, bounds, own, inflation[source], scaled and not tiny[source])
             for name, values in parameters._asdict().items():

@@ -13,9 +13,9 @@ from .gap import Detection, Gap, estimate_gap, level
 from .scale import Scale, spread_scale
 from .sums import Settings
 
-# To make up for undetected values the others are raised: freely by this factor, and beyond it as far as serves the mean
-# of this many cells.
-_FREE_RISE, _COMPENSATED_CELLS = 2.0, 2.0
+# To make up for undetected values the others are raised: freely by a factor, and beyond it as far as serves the mean of
+# this many cells. The factor is the second where the states are cell types, so that no gap comes from composition.
+_FREE_RISES, _COMPENSATED_CELLS = (1.4, 2.0), 2.0
 # No mean is cut to less than this share, so that the largest values survive.
 _SMALLEST_FACTOR = 0.02
 # A scale gives way to the zeros or to the ceiling by this factor at most.
@@ -38,6 +38,8 @@ class Bounds(NamedTuple):
     """No value of the fit is mapped above it."""
     largest: np.ndarray
     """(genes,) the source's largest values."""
+    typed: float = 0.0
+    """From 0 to 1, how far the states are known to be cell types."""
 
 
 def solve(
@@ -60,7 +62,7 @@ def solve(
         pivot = np.where(s.rate > 0, s.height, t.height)
         shift = pivot + gap.value / np.maximum(s.rate, t.rate) - scale * pivot
     elif not settings.signed and (settings.keep_zeros or bounds.nonnegative):
-        height, new_height = _heights(s, t, gap, lift)
+        height, new_height = _heights(s, t, gap, lift, bounds.typed)
         carried = new_height - scale * height
         if settings.keep_zeros:
             pivot, shift = height, carried
@@ -90,7 +92,7 @@ def _less_lifts(comparison: Comparison, lift: Lift) -> Comparison:
     return comparison._replace(contrast=contrast._replace(product=contrast.product - given))
 
 
-def _heights(s: Weighted, t: Weighted, gap: Gap, lift: Lift) -> tuple[np.ndarray, np.ndarray]:
+def _heights(s: Weighted, t: Weighted, gap: Gap, lift: Lift, typed: float) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the source's non-zero values, and what it must become for them to close the gap alone."""
     height = np.where(s.rate > 0, s.height, t.height)
     height = np.maximum(height + gap.start - s.mean, height / 2)
@@ -100,7 +102,7 @@ def _heights(s: Weighted, t: Weighted, gap: Gap, lift: Lift) -> tuple[np.ndarray
     factor = 1 + (gap.value - np.maximum(1 - start / height, 0) * lift.average) / start
     new_height = height * np.maximum(factor, _SMALLEST_FACTOR * np.minimum(t.height / height + (t.rate == 0), 1))
     # Values raised above both sides' own add noise to each cell, which is weighed against the error in the mean.
-    raised = np.maximum(new_height - _FREE_RISE * np.maximum(height, t.height), 0)
+    raised = np.maximum(new_height - np.interp(typed, (0, 1), _FREE_RISES) * np.maximum(height, t.height), 0)
     missed = np.maximum(1 - s.rate, 0)
     return height, new_height - raised * missed / (missed + _COMPENSATED_CELLS * s.rate)
 
