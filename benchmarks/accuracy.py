@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/accuracy.py FOLDER [PART ...]
 
-The parts are cases, options, peers, others, small, null, labels, coverage and bladder.
+The parts are cases, options, peers, others, untuned, small, null, labels, coverage and bladder.
 
 FOLDER holds the h5ad files that `protocol.CASES` names; docs/accuracy.md says where they come from. `peers` needs the
 packages inmoose and condo.
@@ -17,7 +17,7 @@ from functools import partial
 import anndata as ad
 import numpy as np
 import pandas as pd
-from protocol import CASES, OTHER_CASES, condo, linear_model, load_case, measure, to_dense
+from protocol import CASES, OTHER_CASES, Case, condo, linear_model, load_case, measure, to_dense
 from scipy.stats import false_discovery_control, mannwhitneyu
 from sklearn.metrics import silhouette_score
 
@@ -25,6 +25,14 @@ import condo_sc as cs
 
 SEEDS = range(2)
 FIRST_CASES = dict(list(CASES.items())[:5])
+UNTUNED_CASES = {
+    "Drop-seq to five lines": Case("cellbench_5cl", "cell_type", "dropseq", "celseq2_5cl_p2", "size"),
+    "Worm embryos": Case("worm_embryo", "cell_type", "Murray_b01", "Waterston_500_minutes_batch_2", "size"),
+    "PBMC 3' v1 to v2": Case("pbmc_3chemistries", "cell_type", "3pv1", "3pv2", "nUMI"),
+    "PBMC 5' to 3' v1": Case("pbmc_3chemistries", "cell_type", "5p", "3pv1", "nUMI"),
+    "Proteins, ASAP-seq to CITE-seq": Case("asap_pbmc_protein", "cell_type", "c3", "c1"),
+}
+"""Pairs that guided nothing, though other pairs of the same studies did."""
 
 
 def sides(adata):
@@ -106,6 +114,10 @@ def others(folder):
     show(measure(folder, DEFAULT_AND_LINEAR, OTHER_CASES, SEEDS, neighbours=False))
 
 
+def untuned(folder):
+    show(measure(folder, DEFAULT_AND_LINEAR, UNTUNED_CASES, SEEDS, neighbours=False))
+
+
 def small(folder):
     show(measure(folder, DEFAULT_AND_LINEAR, dict(list(CASES.items())[-4:]), range(6), small=True, neighbours=False))
 
@@ -176,7 +188,9 @@ def bladder(_):
         print(label, {key: round(silhouette_score(values, adata.obs[key]), 4) for key in ("batch", "tumour")})
 
 
-PARTS = {part.__name__: part for part in (cases, options, peers, others, small, null, labels, coverage, bladder)}
+PARTS = {
+    part.__name__: part for part in (cases, options, peers, others, untuned, small, null, labels, coverage, bladder)
+}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:

@@ -58,7 +58,7 @@ OTHER_CASES = {
     "Five lines to Drop-seq": Case("cellbench_5cl", "cell_type", "celseq2_5cl_p1", "dropseq", "size"),
     "Five lines, plate to plate": Case("cellbench_5cl", "cell_type", "celseq2_5cl_p3", "celseq2_5cl_p1", "size"),
 }
-"""Cases that played no part in it."""
+"""Further cases, of which six guided how zeros are lifted."""
 
 
 def to_dense(matrix):

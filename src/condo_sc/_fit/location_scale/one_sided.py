@@ -27,9 +27,9 @@ def settle_one_sided(mapping: Lifting, presence: Presence, study: Study, states:
     rates = np.array([_highest_rate(study, states, batch, genes) for batch in range(len(having))])
     lifted = rates[0] if study.options.method.by_state else mapping.lift_share[:, genes]
     affected = (np.where(lacking[:, genes], lifted, rates[1:]) * mapping.one_sided[:, genes]).max(axis=0)
-    counted = f"Only one side detects {len(genes):,} genes"
+    counted = f"Only one side detects {len(genes):,} gene{'s' * (len(genes) > 1)}"
     if affected.max() < _VISIBLE:
-        inform(f"{counted}, of which few cells change. The column 'one_sided' of the parameters marks them.")
+        inform(f"{counted}, which changes few cells. See the column 'one_sided' of the parameters.")
         return
     genes, batches = genes[np.argsort(-affected, kind="stable")], np.array(study.design.batches[1:])
     names = study.columns[genes] if study.names is None else study.names[study.columns[genes]]
