@@ -1,6 +1,7 @@
 """Whether the fit learned anything for each source, and whether that is credible."""
 
 import numpy as np
+import pandas as pd
 
 from .._design.design import Design
 from .._maps.base import Map, Status
@@ -10,6 +11,9 @@ from .._utils.messages import listing, option, warn
 _FEWEST_GENES = 20
 # A gene is overstretched if its scale is this many times the usual one, and takes it this far past the largest value.
 _STRETCHED, _BEYOND = 2, 1.5
+# A marker's mean logarithm is this high, and this far above the other types'. It is lost if under this share remains.
+_HIGH, _MARKED, _REMAINS = 2.0, 1.0, 1 / 3
+_CELLS_OF_A_TYPE = 10
 
 
 def check_outcome(mapping: Map, evidence: Evidence) -> None:
@@ -42,6 +46,32 @@ def check_range(mapping: Map, evidence: Evidence) -> None:
             "range of the data. That happens when undetected values lie near a floor but not on it, as in Pearson "
             "residuals, after sc.pp.regress_out, or in an array's background. Correct the log-normalised values "
             f"before such steps, or use {option('transform_type', 'shift')}."
+        )
+
+
+def check_own_markers(mapping: Map, evidence: Evidence, genes: pd.Index) -> None:
+    """Warn if the map takes away the markers of a type that the target lacks, to which it is only extrapolated."""
+    design, arrays = evidence.design, mapping.parameters()
+    if "scale" not in arrays or design.strata.continuous:
+        return
+    in_target, lost = np.unique(design.strata.level[design.sizes[0] > 0]), {}
+    for batch, (scale, shift) in enumerate(zip(arrays["scale"], arrays["shift"], strict=True), 1):
+        # A negative shift takes the largest share from the lowest value that can be a marker's.
+        falling = np.flatnonzero((scale > 0) & (scale + np.minimum(shift, 0) / _HIGH < _REMAINS))
+        if not len(falling) or np.isin(design.strata.level[design.sizes[batch] > 0], in_target).all():
+            continue
+        levels, n_values, table = evidence.by_level(batch, falling)
+        rate, own = table.nonzero / np.maximum(n_values, 1), ~np.isin(levels, in_target)
+        before, after = rate * table.mean, rate * (scale[falling] * table.mean + shift[falling])
+        marks = (before > before[~own].max(axis=0, initial=_HIGH - _MARKED) + _MARKED) & (n_values >= _CELLS_OF_A_TYPE)
+        if (wiped := falling[(marks & (after < _REMAINS * before))[own].any(axis=0)]).size:
+            lost[design.batches[batch]] = genes[evidence.columns[wiped]]
+    if lost:
+        names = list(dict.fromkeys(gene for own in lost.values() for gene in own))
+        warn(
+            f"The map takes most of {listing(names)} away from cells that they mark in batch {listing(lost)}. The "
+            f"target {design.batches[0]!r} lacks their type, so the map was learned from other cells, which may hold "
+            f"its ambient RNA. Read those genes uncorrected, or choose a {option('target')} that has the type."
         )
 
 

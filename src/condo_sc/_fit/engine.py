@@ -8,7 +8,7 @@ import pandas as pd
 from .._checks.exposure import exposure
 from .._checks.labels import check_labels
 from .._checks.normalisation import check_batches_alike
-from .._checks.outcome import check_outcome, check_range
+from .._checks.outcome import check_outcome, check_own_markers, check_range
 from .._design.design import Design
 from .._design.overlap import check_overlap, warn_if_thin
 from .._design.reading import check_balance, describe_confounders
@@ -98,6 +98,8 @@ def _estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
     check_outcome(mapping, evidence)
     if logged and options.shrink:
         check_range(mapping, evidence)
+    if logged and genes is not None:
+        check_own_markers(mapping, evidence, genes)
 
     notes = Notes(
         confounders=describe_confounders(design),
