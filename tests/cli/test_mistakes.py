@@ -52,7 +52,7 @@ def folder(tmp_path):
         (f"correct plain.h5 out.h5ad {DESIGN}", "does not hold an AnnData"),
         (f"correct short.h5ad out.h5ad {DESIGN}", "cut short"),
         (f"correct bad.h5ad out.h5ad {DESIGN}", "damaged"),
-        (f"correct in.h5ad out.h5ad {DESIGN} --batch-key lab", "--batch-key 'lab' is not a column"),
+        (f"correct in.h5ad out.h5ad {DESIGN.replace('key batch', 'key lab')}", "--batch-key 'lab' is not a column"),
         (f"correct in.h5ad old.h5ad {DESIGN} --source v9 --overwrite", "'v1', 'v2', 'v3'"),
         (f"correct in.h5ad out.h5ad {DESIGN} --layer counts", "no 'layers.counts'"),
         (f"correct in.h5ad out.h5ad {DESIGN} --n-jobs 0", "--n-jobs must be"),
@@ -132,3 +132,23 @@ def test_a_full_disk_is_one_line_without_dask(run, folder, name, room):
     assert "was not written" in done.stderr
     assert done.stderr.count("\n") == 1
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "flag", "first", "second"),
+    [
+        ("correct in out --confounder-keys", "--batch-key", "batch", "plate"),
+        ("fit in out --confounder-keys", "--rng", "0", "1"),
+        ("apply in out", "--correction", "a.npz", "b.npz"),
+        ("integrate in out --batch-key a --batch-key b", "--layer", "a", "b"),
+        ("reference in out", "--label-key", "a", "b"),
+        ("map in out --reference r", "--batch-key", "batch", "plate"),
+        ("test in out", "--group", "a", "b"),
+    ],
+)
+def test_a_flag_of_one_value_is_refused_a_second(run, command, flag, first, second):
+    error = run(f"{command} {flag} {first} {flag}={second}", 2).err
+    assert flag in error
+    assert f"takes one value, and was given {first!r}, {second!r}" in error
+    once = [*command.split(), flag, second]
+    assert parse([*once, flag, second]) == parse(once)

@@ -7,12 +7,12 @@ import logging
 import signal
 import sys
 import warnings
-from argparse import ArgumentParser, Namespace
+from argparse import Action, ArgumentError, ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .._utils.lazy import load
-from .._utils.messages import logger, speaking_as_command
+from .._utils.messages import listing, logger, speaking_as_command
 from .._utils.version import __version__
 from .paths import checked_paths
 
@@ -31,7 +31,23 @@ COMMANDS = {
 _STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
+class _OneValue(Action):
+    """Stores a flag's value, and refuses another, which argparse would let replace the first."""
+
+    given = False
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, option_string: Any = None) -> None:
+        if self.given and (first := getattr(namespace, self.dest)) != values:
+            raise ArgumentError(self, f"takes one value, and was given {listing([first, values])}. Keep one of them")
+        self.given = True
+        setattr(namespace, self.dest, values)
+
+
 class _Parser(ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.register("action", None, _OneValue)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"condo-sc: error: {message}. See '{self.prog} --help'.\n")
 
