@@ -128,3 +128,34 @@ def test_a_mudata_is_shown_the_line_that_hands_its_columns_down(adata):
         corrected(mdata["rna"])
     mdata.push_obs(columns=["batch", "type"])
     np.testing.assert_allclose(corrected(mdata["rna"]), expected)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda data: cs.pp.correct(data, "batch", "cell_type", key_added="reads"),
+        lambda data: cs.pp.correct(data, "batch", "cell_type", out="layers.reads"),
+        lambda data: cs.pp.integrate(data, "batch", layer_added="reads"),
+        lambda data: cs.pp.map_query(data, cs.Reference.from_anndata(data, "cell_type"), key_added="reads"),
+        lambda data: cs.pp.log_intensities(data, key_added="reads"),
+    ],
+)
+def test_no_result_replaces_a_layer_of_raw_counts(call):
+    data = cs.datasets.simulate(300, 60)
+    data.layers["reads"] = counts = np.random.default_rng(0).poisson(3, data.shape)
+    before = list(data.uns), list(data.obs), list(data.obsm)
+    with pytest.raises(ValueError, match=r"'layers\.reads' are whole numbers.*another name"):
+        call(data)
+    assert data.layers["reads"] is counts
+    assert (list(data.uns), list(data.obs), list(data.obsm)) == before
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_counts_that_are_read_or_were_corrected_and_other_layers_are_replaced():
+    data = cs.datasets.simulate(300, 60)
+    data.layers["reads"] = np.random.default_rng(0).poisson(3, data.shape)
+    data.layers["logs"], data.layers["text"] = data.X.copy(), np.full(data.shape, "a")
+    for key in ("new", "new", "logs", "text", "reads"):
+        earlier = data.layers.get(key)
+        cs.pp.correct(data, "batch", "cell_type", layer="reads", key_added=key, transform_type="counts")
+        assert data.layers[key] is not earlier

@@ -8,7 +8,9 @@ from anndata import AnnData
 from .._maps.lifting import Lifting
 from .._store.records import DEFAULT_NAME, INFERRED_KEY, NORMALISATION_KEY
 from .._utils.messages import either, option
+from .._values.values import Kind
 from .provenance import maker, record_of
+from .reader import Input
 from .slots import RAW, Slot, X
 
 # Names that HDF5 or zarr would take for a path or for their own metadata.
@@ -43,6 +45,22 @@ def claim(adata: AnnData, slots: Iterable[Slot], call: str, *, named: bool, copy
                 f"{str(slot)!r} is {whose}, and {call} would replace it. Give the new result another name, as in "
                 f"{_example()}{either(', or delete the old one', '')}."
             )
+
+
+def spare_counts(source: Input, slot: Slot, argument: str) -> None:
+    """Raw counts cannot be had back from anything else, so a layer of them is replaced only if it is what is read."""
+    adata = source.adata
+    if slot.attribute != "layers" or slot == source.slot or not slot.exists(adata) or maker(adata, slot):
+        return
+    try:
+        values = Input.read(adata, slot).probe().values
+    except TypeError:  # It holds no numbers.
+        return
+    if values.kind is Kind.COUNTS:
+        raise ValueError(
+            f"The values in {str(slot)!r} are {values}, and the result would replace them. Give {option(argument)} "
+            f"another name{either(', or delete that layer first', '')}."
+        )
 
 
 def _example() -> str:

@@ -19,7 +19,7 @@ from .._stats.sample import spread_over_batches
 from .._utils.messages import inform, listing, noting_warnings, option, reading_again
 from .._values.values import Kind
 from .assignment import assign, choose_technical, new_batches, read_technical
-from .claims import Output, claim, name_record
+from .claims import Output, claim, name_record, spare_counts
 from .columns import read_batches, read_confounders, read_labels, select_cells, warn_of_unassigned
 from .delivery import Delivery
 from .genes import match_genes, own_columns, select_genes, warn_of_unmatched
@@ -49,6 +49,7 @@ def plan_output(
         )
     call = "integrate" if embeds else "correct"
     claim(source.adata, [slot], call, named=named is not None or slot == source.slot, copy=copy)
+    spare_counts(source, slot, "out" if key_added is None else "key_added")
     if not embedding:
         own_columns(source)
     return name_record(source.adata, source.slot, slot)

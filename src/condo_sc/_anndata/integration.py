@@ -30,7 +30,7 @@ from .._summary.profile import remember_rows
 from .._summary.summary import FEWEST_STORED, summarise
 from .._utils.messages import inform, noting_warnings, option, reading_again, warn
 from .._values.values import AMOUNTS, Kind
-from .claims import Output, check_key, claim, name_record
+from .claims import Output, check_key, claim, name_record, spare_counts
 from .columns import read_batches, read_labels, read_types, warn_of_unassigned
 from .correcting import EMBEDDING, for_fitted_cells
 from .genes import marked_genes, own_columns, select_genes
@@ -219,6 +219,7 @@ def _claim(
     check_key(layer_added, "layer_added")
     if (layer := Slot("layers", layer_added)) == source.slot or layer_added == slot.key:
         raise ValueError(f"{option('layer_added', layer_added)} is a name in use here. Choose another.")
+    spare_counts(source, layer, "layer_added")
     own_columns(source)
     return key, name_record(adata, source.slot, slot), name_record(adata, source.slot, layer)
 

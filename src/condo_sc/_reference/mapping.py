@@ -7,7 +7,7 @@ import pandas as pd
 from anndata.utils import make_index_unique
 
 from .._anndata.assignment import assign
-from .._anndata.claims import check_key, claim, name_record
+from .._anndata.claims import check_key, claim, name_record, spare_counts
 from .._anndata.columns import column, read_batches, read_types, warn_of_unassigned
 from .._anndata.delivery import Delivery
 from .._anndata.genes import match_genes, own_columns, warn_of_unmatched
@@ -61,6 +61,7 @@ def plan_mapping(
     if label_key is not None and label_key == batch_key:
         raise ValueError(f"{label_key!r} is both {option('batch_key')} and {option('label_key')}. Name two columns.")
     claim(adata, [layer], "map_query", named=key_added is not None, copy=copy)
+    spare_counts(source, layer, "key_added")
     further = [] if reference._anchors is None else [field.slot(key) for field in reference._anchors.fields]
     claim(adata, [*slots, *further], "map_query", named=False, copy=copy)
     own_columns(source)

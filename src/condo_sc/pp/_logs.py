@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.claims import claim
+from .._anndata.claims import claim, spare_counts
 from .._anndata.provenance import make_witness, removed_from
 from .._anndata.reader import Input
 from .._anndata.slots import Slot, X
@@ -54,6 +54,7 @@ class Destination:
             raise ValueError(f"{call} needs the data in memory. Load them with adata.to_memory().")
         self.source, self.slot = source, X if key_added is None else Slot("layers", key_added)
         claim(source.adata, [self.slot], call, named=True)
+        spare_counts(source, self.slot, "key_added")
         self.keep = Slot("layers", keep) if source.slot == self.slot == X else None
         self.removed = removed_from(source.adata, source.slot)
 
