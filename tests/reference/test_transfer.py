@@ -5,6 +5,7 @@ import pytest
 from tissue import tissue
 
 import condo_sc as cs
+from condo_sc._cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore:Genes are detected at very different rates")
 KEYS = ["half", "time", "X_umap"]
@@ -76,3 +77,42 @@ def test_mistakes(key, error, message):
     atlas.obs = atlas.obs.assign(barcode=atlas.obs_names, nothing=np.nan, label="x")
     with pytest.raises(error, match=message):
         cs.Reference.from_anndata(atlas, "stage", transfer_keys=key)
+
+
+@pytest.fixture(scope="module")
+def mapped_and_plain():
+    """A query with transferred results, and a reference that has none to give."""
+    atlas = lineage(300, 1)
+    rich = cs.Reference.from_anndata(atlas, "stage", transfer_keys=KEYS)
+    query = cs.pp.map_query(lineage(150, 2), rich, copy=True)
+    cs.pp.map_query(query, rich, key_added="other")
+    return query, cs.Reference.from_anndata(atlas, "stage")
+
+
+@pytest.mark.parametrize("edited", [None, "condo_half", "condo_time", "X_condo_umap"])
+def test_a_new_mapping_removes_what_the_last_one_transferred_unless_it_was_edited(mapped_and_plain, edited):
+    query, plain = mapped_and_plain
+    query = query[::-2].copy()
+    if edited in query.obsm:
+        query.obsm[edited] = query.obsm[edited] + 1
+    elif edited:
+        query.obs.loc[query.obs[edited].first_valid_index(), edited] = np.nan
+    before = {*query.obs, *query.obsm}
+    cs.pp.map_query(query, plain)
+    assert before - {*query.obs, *query.obsm} == {"condo_half", "condo_time", "X_condo_umap"} - {edited}
+    assert ("condo_half" in query.uns["condo_inferred"]) == (edited == "condo_half")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("lazy", [False, True])
+def test_the_command_and_lazy_data_lose_them_too(mapped_and_plain, lazy, tmp_path, monkeypatch):
+    query, plain = mapped_and_plain
+    monkeypatch.chdir(tmp_path)
+    query.copy().write_h5ad("in.h5ad")
+    if lazy:
+        cs.pp.map_query(found := ad.experimental.read_lazy("in.h5ad"), plain)
+    else:
+        plain.save("plain.npz")
+        assert main(["map", "in.h5ad", "out.h5ad", "--reference", "plain.npz"]) == 0
+        found = ad.read_h5ad("out.h5ad")
+    assert {*query.obs, *query.obsm} - {*found.obs.columns, *found.obsm} == {"condo_half", "condo_time", "X_condo_umap"}

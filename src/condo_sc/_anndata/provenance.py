@@ -154,22 +154,52 @@ def maker(adata: AnnData, slot: Slot) -> str | None:
     if slot.attribute != "obs" and (name := record_of(adata, slot)) is not None:
         entry = records(adata)[name]
         return None if still_holds(adata, entry) is False else _call_of(entry)
-    for key, entry in inferred(adata).items():
-        if slot == Slot("obs", key):
-            return None if _relabelled(adata, column(adata, "obs", key, "key_added"), entry) else entry["call"]
+    entries, key = inferred(adata), str(slot.key)
+    if slot.attribute == "obs" and key in entries:
+        return (
+            None if _relabelled(adata, column(adata, "obs", key, "key_added"), entries[key]) else entries[key]["call"]
+        )
+    for entry in entries.values():
         if str(slot) in list(entry["with"]):
             witness = entry.get(witness_key(list(entry["with"]).index(str(slot))))
-            return None if slot.embedding and agrees(adata, slot, witness) is False else entry["call"]
+            edited = (
+                agrees(adata, slot, witness) is False if slot.embedding else _renumbered(adata, key, entry, witness)
+            )
+            return None if edited else entry["call"]
     return None
 
 
+def companions(adata: AnnData, labels: Slot) -> list[Slot]:
+    """The results that came with a column of inferred labels, and that are still as they were written."""
+    if (entry := inferred(adata).get(str(labels.key))) is None:
+        return []
+    slots = [Slot(*str(name).split(".", 1)) for name in entry["with"]]
+    return [slot for slot in slots if slot.exists(adata) and maker(adata, slot) == entry["call"]]
+
+
 def witness_key(position: int) -> str:
-    """Of an embedding among the results that came with some labels: their confidence, the embedding, and any more."""
+    """Of one of the results that came with some labels: their confidence, the embedding, and any more."""
     return "witness" if position < 2 else f"witness_{position}"
 
 
 def name_hashes(adata: AnnData) -> np.ndarray:
     return pd.util.hash_array(cell_names(adata).to_numpy(object), categorize=False)
+
+
+def number_hashes(adata: AnnData, values: Any) -> np.ndarray:
+    """Of each cell's name together with its value in a column of numbers."""
+    numbers = np.asarray(values, float)
+    return name_hashes(adata) + pd.util.hash_array(np.where(np.isnan(numbers), np.inf, numbers))
+
+
+def _renumbered(adata: AnnData, key: str, entry: Entry, witness: Entry | None) -> bool:
+    """Whether a cell has another number in a column than it was given."""
+    if not witness or "hashes" not in witness:
+        return False
+    if (values := column(adata, "obs", key, "key_added")).dtype.kind != "f":
+        return True
+    same = pd.Index(number_hashes(adata, values)).isin(np.asarray(witness["hashes"]))
+    return bool((~same & pd.Index(name_hashes(adata)).isin(np.asarray(entry["cells"]))).any())
 
 
 def _relabelled(adata: AnnData, labels: pd.Series, entry: Entry) -> bool:

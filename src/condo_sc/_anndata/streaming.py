@@ -83,6 +83,7 @@ def _fill(root: Element, out: Element, adata: AnnData, result: Result) -> Change
     keep_attributes(root, out)
     slots = [output.slot for output in result.outputs]
     changes: Changes = {_place(slot): writer(values) for slot, values in result.arrays.items() if slot.embedding}
+    changes |= {_place(slot): None for slot in result.outdated if slot.embedding}
     for delivery, slot in zip(result.deliveries, slots, strict=True):
         changes[_place(slot)] = partial(deliver, delivery, slot)
     # A record holds a digest of its result, so the matrices come first.

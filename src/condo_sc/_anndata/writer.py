@@ -15,7 +15,7 @@ from .._store.records import INFERRED_KEY, loaded, records, storable, varm_keys
 from .._utils.messages import either, inform, warn
 from .claims import Output
 from .delivery import Delivery, warn_of_repeat
-from .provenance import make_witness, name_hashes, removed_from, still_holds, witness_key
+from .provenance import make_witness, name_hashes, number_hashes, removed_from, still_holds, witness_key
 from .slots import RAW, Slot, X
 
 
@@ -29,6 +29,8 @@ class Result:
     """Entries of ``uns``."""
     inferred: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """For each of the columns whose labels were inferred, its record."""
+    outdated: Sequence[Slot] = ()
+    """Earlier results that go with those that are replaced."""
 
     @property
     def outputs(self) -> list[Output]:
@@ -54,6 +56,7 @@ class Result:
     def write(self, adata: AnnData, matrices: Sequence[Any]) -> None:
         """`matrices` are the results of the deliveries."""
         contents = {**self.arrays, **{output.slot: one for output, one in zip(self.outputs, matrices, strict=True)}}
+        contents |= dict.fromkeys(self.outdated)
         uns, varm = _without_records(adata, list(contents))
         for delivery, output, matrix in zip(self.deliveries, self.outputs, matrices, strict=True):
             entry, by_gene = _record(adata, delivery, output, matrix)
@@ -81,6 +84,8 @@ def inferred_labels(adata: AnnData, call: str, given: str | None, arrays: Mappin
     for position, (other, values) in enumerate(others):
         if other.embedding:
             entry[witness_key(position)] = make_witness(adata, values, np.ones(adata.n_obs, bool))
+        elif position and not isinstance(values, pd.Categorical):
+            entry[witness_key(position)] = {"hashes": number_hashes(adata, values)}
     return Result(arrays=arrays, inferred={str(slot.key): entry})
 
 

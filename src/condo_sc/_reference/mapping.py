@@ -11,6 +11,7 @@ from .._anndata.claims import check_key, claim, name_record, spare_counts
 from .._anndata.columns import column, read_batches, read_types, warn_of_unassigned
 from .._anndata.delivery import Delivery
 from .._anndata.genes import match_genes, own_columns, warn_of_unmatched
+from .._anndata.provenance import companions
 from .._anndata.reader import Input
 from .._anndata.slots import Slot
 from .._anndata.writer import Result, inferred_labels
@@ -88,7 +89,9 @@ def plan_mapping(
     for slot in further:
         if isinstance(arrays[slot], pd.Categorical):
             inferred |= inferred_labels(adata, "map_query", None, {slot: arrays[slot]}).inferred
-    return replace(result, deliveries=[delivery], inferred=inferred)
+    in_use = {*arrays, Slot("obs", batch_key), Slot("obs", label_key)}
+    outdated = [slot for slot in companions(adata, slots[0]) if slot not in in_use]
+    return replace(result, deliveries=[delivery], inferred=inferred, outdated=outdated)
 
 
 def summary(result: Result, noun: str = "cells") -> str:

@@ -70,7 +70,8 @@ def map_query(
             The cells on the reference's axes, without the batch effect; or in the space of the atlas's ``X_condo``, if
             it was integrated.
         ``obs["condo_NAME"]``, ``obsm["X_condo_umap"]``
-            One for each of the reference's `transfer_keys`. The columns are missing for a cell with no label.
+            One for each of the reference's `transfer_keys`. The columns are missing for a cell with no label. Those
+            of an earlier mapping under the same name are removed, unless you have changed them.
         ``layers["condo"]``
             Genes corrected by a scale and a shift; lazy if the query is backed or dask. Its record is in
             ``uns["condo"]`` and ``varm``, as :func:`correct` writes it.
