@@ -36,6 +36,13 @@ class TestThePage:
         assert f"|{len(fused)} of 10 clusters were fused with" in page.text
         assert set(fused["higher"]) <= set(page.texts)
 
+    def test_an_integration_that_also_corrected_genes_needs_no_key(self, write):
+        cs.pp.integrate(adata := make_cells(SIZES), "batch", layer_added="genes")
+        assert f"None of {len(cs.metrics.damage(adata).clusters)} clusters" in write(adata).text
+        cs.pp.correct(adata, "batch", "truth", key_added="genes")
+        with pytest.raises(KeyError, match="Several corrections"):
+            write(adata)
+
     def test_the_command_shows_what_the_function_does(self, write, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         make_cells(SIZES).write_h5ad("in.h5ad")

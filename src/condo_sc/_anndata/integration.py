@@ -160,6 +160,7 @@ def plan_integration(
     used, values = replace(_RECORDED, rng=options.rng), states.probe.values
     fitted = Fitted(embedding.map, batches.key, (key,), tuple(sources), target, (), overlap, used, values, notes)
     asked = {"n_comps": int(n_comps), "label_key": label_key or "", "strength": float(strength)}
+    asked |= {} if layer_added is None else {"layer_added": layer_added}
     correction = Correction._from_fit(
         fitted, source.genes, source.slot.embedding, heard, **asked, converged=states.matching.model.converged
     )

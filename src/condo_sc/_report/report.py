@@ -12,7 +12,7 @@ from anndata import AnnData
 from .._anndata.columns import check_anndata, read_batches, read_confounders
 from .._anndata.slots import Slot
 from .._correction.correction import Correction, read_record
-from .._store.records import find_record
+from .._store.records import find_record, lone_integration
 from .._utils.atomic import atomic_path
 from .._utils.messages import noting_warnings, warn
 from ..metrics._pair import NoBeforeError, Pair, Side, find_pair, maps_counts, require_batches
@@ -48,6 +48,7 @@ def report(
     that moved most or whose gap grew, and a paragraph of methods.
 
     The page of an integration also shows what :func:`condo_sc.metrics.damage` finds in the stored embedding.
+    Its `layer_added` has a page of its own, with that name as `key`.
 
     The page of a test has the design, the histogram of p-values, the mean against the variance, a volcano, the top
     genes, those that a group lacks, and a paragraph of methods.
@@ -94,6 +95,7 @@ def report(
         with atomic_path(path) as scratch:
             return write_test(scratch, "Differential expression" if title is None else str(title), adata)
     check_anndata(adata)
+    key = lone_integration(adata) if key is None else key
     name, title = find_record(adata, key), "Batch correction" if title is None else title
     correction, evidence = read_record(adata, name), None
     require_batches(correction, "The report")

@@ -46,6 +46,17 @@ def find_record(adata: AnnData, key: str | None) -> str:
     return matches[0]
 
 
+def lone_integration(adata: AnnData) -> str | None:
+    """The name of an integration's record, if the only other is that of the genes that the same call corrected."""
+    found = records(adata)
+    for name, entry in found.items():
+        others = [(other["output"], list(other["confounder_keys"])) for other in found.values() if other is not entry]
+        layer = entry["options"].get("layer_added")
+        if layer and others == [(f"layers.{layer}", list(entry["confounder_keys"]))]:
+            return name
+    return None
+
+
 def varm_keys(name: str, entry: Mapping[str, Any]) -> dict[str, str]:
     """For each array that the record keeps in ``varm``, its key there."""
     if "parameters" in entry:
