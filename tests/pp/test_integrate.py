@@ -169,3 +169,26 @@ def test_corrected_genes_keep_the_response_to_a_condition():
     )
     np.testing.assert_allclose(after[3:].mean() - after[:3].mean(), before[3:].mean() - before[:3].mean(), atol=0.1)
     assert after[3:].std().mean() < before[3:].std().mean() / 3
+
+
+def test_the_warning_says_what_becomes_of_cells_with_no_batch():
+    adata = make_cells(SIZES)
+    adata.obs.loc[adata.obs_names[-5:], "batch"] = np.nan
+    with pytest.warns(UserWarning, match="5 cells have no batch.*get no state\\.$"):
+        cs.pp.match(adata, "batch", key_added="state")
+    with pytest.warns(UserWarning, match="5 cells have no batch.*placed as those of 'b0'"):
+        cs.pp.integrate(adata, "batch")
+    correction, last = cs.Correction.from_anndata(adata), adata[-5:].copy()
+    with pytest.warns(UserWarning, match="5 cells have no batch.*placed as those of 'b0'"):
+        cs.pp.apply(adata, correction, key_added="X_again")
+    placed = cs.pp.apply(last, correction, source="b0", out=True)
+    for key in ("X_condo", "X_again"):
+        np.testing.assert_allclose(adata.obsm[key][-5:], placed, atol=1e-4)
+
+
+def test_a_list_in_place_of_the_label_key_is_explained():
+    adata = make_cells(SIZES)
+    with pytest.raises(TypeError, match=r"third argument.*label_key='truth'.*confounder_keys"):
+        cs.pp.integrate(adata, "batch", ["truth"])
+    with pytest.raises(TypeError, match=r"label_key takes the name of one column.*not a list"):
+        cs.pp.match(adata, "batch", ["truth"])

@@ -401,3 +401,14 @@ def test_real_cells_get_their_labels_and_a_line_that_the_reference_lacks_gets_no
     label = benchmark["mapped"](old[old.obs["truth"] != "A549"], new).obs["condo_label"]
     commonest = label.astype(object).fillna("none").groupby(new.obs["truth"].to_numpy()).agg(lambda own: own.mode()[0])
     assert dict(commonest) == {line: line for line in old.obs["truth"]} | {"A549": "none"}
+
+
+def test_genes_of_other_names_point_to_gene_symbols():
+    adata = cs.datasets.simulate(300, 60)
+    reference, names = cs.Reference.from_anndata(adata, "cell_type"), adata.var_names
+    adata.var_names = [f"ENSG{i}" for i in range(adata.n_vars)]
+    with pytest.raises(ValueError, match="name a column of var that has it in gene_symbols"):
+        cs.pp.map_query(adata, reference)
+    adata.var["symbol"] = names
+    with pytest.raises(ValueError, match="with gene_symbols='symbol'"):
+        cs.pp.map_query(adata, reference)

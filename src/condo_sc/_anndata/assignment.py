@@ -93,5 +93,6 @@ def new_batches(adata: AnnData, correction: Correction, batch_key: str | None, s
             f"{correction.target!r}. If the cells were made as one of those was, name it with {option('source')}. "
             "A new kind of batch needs a fit of its own."
         )
-    warn_of_unassigned(batches)
+    placed = f"are placed as those of {correction.target!r} are"
+    warn_of_unassigned(batches, placed if correction._map.EMBEDS else "are left unchanged")
     return batches

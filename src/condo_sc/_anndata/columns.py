@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from pandas.api.types import infer_dtype, is_float_dtype
+from pandas.api.types import infer_dtype, is_float_dtype, is_list_like
 
 from .._design.labels import JOINED, UNLABELLED, Labels, as_label, as_list, tidy
 from .._design.within import cross
@@ -31,6 +31,10 @@ def check_anndata(adata: object) -> None:
 def column(adata: AnnData, axis: str, name: str, argument: str) -> pd.Series:
     """One column of ``obs`` or ``var`` as it is stored, in memory."""
     table = getattr(adata, axis)
+    if is_list_like(name):
+        raise TypeError(
+            f"{option(argument)} takes the name of one column of adata.{axis}, not a {type(name).__name__}."
+        )
     if not isinstance(name, str | int) or name not in table.columns:
         # A modality does not know its parent.
         in_mudata = f" If it is in the parent MuData, run mdata.push_{axis}(columns=[{name!r}]) first."
@@ -77,9 +81,9 @@ def read_types(adata: AnnData, label_key: str, named: Sequence[str] = ()) -> Lab
     return Labels.from_column(tidy(values, named, UNLABELLED))
 
 
-def warn_of_unassigned(batches: Labels) -> None:
+def warn_of_unassigned(batches: Labels, fate: str = "are left unchanged") -> None:
     if n_cells := int((batches.codes < 0).sum()):
-        warn(f"{n_cells:,} cells have no batch in {batches.key!r} and are left unchanged.")
+        warn(f"{n_cells:,} cells have no batch in {batches.key!r} and {fate}.")
 
 
 def read_confounders(

@@ -50,8 +50,11 @@ def _column(source: Input, name: str) -> pd.Series:
     return column(source.slot.owner(source.adata), "var", name, "genes")
 
 
-def match_genes(source: Input, known: pd.Index, owner: str) -> np.ndarray:
-    """For each `known` gene of a correction, a reference or the like, its column in the new data or -1."""
+def match_genes(source: Input, known: pd.Index, owner: str, takes_symbols: bool = False) -> np.ndarray:
+    """For each `known` gene of a correction, a reference or the like, its column in the new data or -1.
+
+    `takes_symbols` says that the call can match by a column of ``var``.
+    """
     names = source.genes
     enough = max(_FEWEST_MATCHES * min(names.nunique(), known.nunique()), 1)
     if (n_shared := len(names.intersection(known))) < enough:
@@ -60,11 +63,16 @@ def match_genes(source: Input, known: pd.Index, owner: str) -> np.ndarray:
             for name in source.var.columns
             if column(source.slot.owner(source.adata), "var", name, "genes").isin(known).sum() >= enough
         ]
+        if takes_symbols and better:
+            advice = f"Match them by the column of var that has such names, with {option('gene_symbols', better[0])}."
+        else:
+            advice = "Set var_names to the same kind of identifier, "
+            advice += f"which is in var[{better[0]!r}]" if better else "symbols or Ensembl IDs"
+            advice += f", or name a column of var that has it in {option('gene_symbols')}." if takes_symbols else "."
         raise ValueError(
             f"Only {n_shared:,} of the data's {len(names):,} genes match the {owner}'s {len(known):,} by name "
             f"({listing(names.difference(known, sort=False), 3)} against "
-            f"{listing(known.difference(names, sort=False), 3)}). Set var_names to the same kind of identifier, "
-            + (f"which is in var[{better[0]!r}]." if better else "symbols or Ensembl IDs.")
+            f"{listing(known.difference(names, sort=False), 3)}). {advice}"
         )
     return find_genes(known, names)
 

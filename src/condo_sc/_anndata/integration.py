@@ -106,7 +106,7 @@ def find_states(
     if not components.points.shape[1]:
         raise ValueError(f"The cells of each batch are all alike in {str(source.slot)!r}, so there are no states.")
     parts = parts.ranked(components.ranking)
-    warn_of_unassigned(batches := parts.batches)
+    batches = parts.batches
     levels = [parts.of(column) for column in (*parts.technical, *parts.conditions)]
     matching = match_cells(components, parts.of(batches), levels, labels.codes, options.n_jobs)
     groups = linked_groups(batches.codes, matching.state)
@@ -146,6 +146,8 @@ def plan_integration(
             )
         states = find_states(source, parts, label_key, key, genes, options, n_comps)
         parts, batches = states.parts, states.batches
+        fate = f"get no state. They are placed as those of {batches.labels[0]!r}, the largest batch, are"
+        warn_of_unassigned(batches, fate if gene_output is None else f"{fate}, and their genes are left unchanged")
         design = parts.design if parts.conditions else None
         embedding = embed(
             states.components, states.matching, parts.of(batches), design, n_comps, float(strength), options.n_jobs

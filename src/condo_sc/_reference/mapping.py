@@ -78,7 +78,7 @@ def plan_mapping(
         _warn_of_doubt(found.labels, query.given == UNLABELLED, batches, reference)
         labels = Labels(str(slots[0].key), reference.labels, found.labels)
         fitted = fit_genes(reference, query, batches, labels, given, floor, options, source.genes)
-        warn_of_unassigned(batches)
+        warn_of_unassigned(batches, "get no label. Neither their genes nor their places are corrected")
     correction = Correction._from_fit(replace(fitted, values=values), source.genes, False, heard)
     delivery = Delivery(source, output, correction, assign(adata, correction, batches), batches.key)
     arrays = dict(zip(slots, (labels.as_categorical(), found.confidence, found.points), strict=True))
@@ -140,7 +140,7 @@ def _prepare(
 
 def _match_genes(source: Input, reference: Reference) -> np.ndarray:
     """For each gene of the reference, its column in the query or -1."""
-    places = match_genes(source, reference.genes, "reference")
+    places = match_genes(source, reference.genes, "reference", takes_symbols=True)
     _require_share(reference._axes.share(places))
     warn_of_unmatched(source, reference.genes, "reference")
     return places

@@ -93,6 +93,12 @@ def integrate(
     >>> adata.obsm["X_condo"].shape[1]
     30
     """
+    if isinstance(label_key, list | tuple):
+        raise TypeError(
+            "The third argument of integrate is label_key, which is one column of cell types and not a list, as in "
+            f"label_key={next(iter(label_key), 'cell_type')!r}. Other biology to keep, such as a condition, goes in "
+            "confounder_keys=[...]."
+        )
     source = Input.read(adata, resolve_input(layer, obsm, use), n_jobs)
     _, result = plan_integration(
         source,

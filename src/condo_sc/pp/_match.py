@@ -7,6 +7,7 @@ import numpy as np
 from anndata import AnnData
 
 from .._anndata.claims import claim
+from .._anndata.columns import warn_of_unassigned
 from .._anndata.integration import STATE_KEY, find_states, state_slots
 from .._anndata.parts import Parts
 from .._anndata.reader import Input
@@ -86,4 +87,5 @@ def match(
     claim(adata, state_slots(key)[:1], "match", named=key_added is not None, copy=copy)
     claim(adata, state_slots(key)[1:], "match", named=False, copy=copy)
     states = find_states(source, Parts.read(adata, batch_key, None), label_key, key, genes, options)
+    warn_of_unassigned(states.batches, "get no state")
     return states.result(adata, "match").deliver(adata, copy)
