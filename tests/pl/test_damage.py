@@ -21,5 +21,10 @@ def test_fused_clusters_come_first_and_each_dot_is_in_its_row():
     assert [text.get_text() for text in right.texts] == [f"with {one}" for one in result.fused["fused_with"]]
     dots = {(f"b{x:.0f}", order[int(y)]) for one in left.collections for x, y in one.get_offsets()}
     assert dots == set(zip(result.moves["batch"], result.moves["cluster"], strict=True))
+    areas = np.concatenate([one.get_sizes() for one in left.collections])
+    keys = {one.get_label(): one.get_markersize() ** 2 for one in figure.legends[0].legend_handles}
+    assert keys[f"{result.moves['n_sampled'].max()} sampled cells"] == pytest.approx(areas.max())
+    smaller = [area for label, area in keys.items() if label.isdigit()]
+    assert 0 < smaller[0] < smaller[1] < areas.max()
     with pytest.raises(TypeError, match=r"cs\.metrics\.damage"):
         cs.pl.damage(adata)

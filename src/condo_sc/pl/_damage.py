@@ -40,7 +40,8 @@ def damage(result: Damage, *, ax: Any = None) -> np.ndarray:
     below = min(text_inches(batches), 1.5) * (text_inches(batches) * len(batches) > width)
     size = (text_inches(names) + width + 4, height + below + 1.4)
     left, right = axes = panels(ax, (1, 2), size, width_ratios=[width + 0.8, 2.8]).ravel()
-    _dots(left, result, clusters.index, min(72 * width / len(batches), 72 * _ROW))
+    pitch = min(72 * width / len(batches), 72 * _ROW)
+    _dots(left, result, clusters.index, pitch)
     label_ticks(left.xaxis, batches, width)
     left.set_yticks(range(len(names)), names, fontsize=8, **AS_TYPED)
     for label, fused in zip(left.get_yticklabels(), clusters["fused"], strict=True):
@@ -54,8 +55,11 @@ def damage(result: Damage, *, ax: Any = None) -> np.ndarray:
     ]
     if (result.moves["unmatched"] > 0.5).any():
         handles.insert(0, Line2D([], [], ls="", marker="o", mfc="none", mec=_LONE, mew=1.6, label="no counterpart"))
+    handles = [*_sizes(int(result.moves["n_sampled"].max()), pitch), *handles]
     corner: Any = "lower center" if ax is not None else "outside lower center"
-    left.figure.legend(handles=handles, loc=corner, ncols=3, frameon=False, fontsize=9, handletextpad=0.1)
+    left.figure.legend(
+        handles=handles, loc=corner, ncols=len(handles), frameon=False, fontsize=8, handletextpad=0.2, columnspacing=1
+    )
     return axes
 
 
@@ -66,11 +70,25 @@ def _name(cluster: int, markers: str) -> str:
     return f"{', '.join(genes)[:_LONGEST_NAME]}  {cluster:2}"
 
 
+def _area(share: Any, pitch: float) -> Any:
+    """Of a dot with this share of the largest one's cells. `pitch` is the room for a dot, in points."""
+    return np.maximum((0.9 * pitch) ** 2 * share**0.7, 2)
+
+
+def _sizes(most: int, pitch: float) -> list[Line2D]:
+    """Dots for the legend: the largest, and round numbers below it."""
+    rounded = {int(float(f"{most / part:.1g}")) for part in (4, 20)}
+    style: dict[str, Any] = {"ls": "", "marker": "o", "mfc": "0.85", "mec": "0.45", "mew": 0.5}
+    return [
+        Line2D([], [], ms=_area(n / most, pitch) ** 0.5, label=f"{n:,}" + " sampled cells" * (n == most), **style)
+        for n in sorted(rounded - {0} | {most})
+    ]
+
+
 def _dots(ax: Axes, result: Damage, order: pd.Index, pitch: float) -> None:
-    """`pitch` is the room for a dot, in points."""
     moves = result.moves
     x, y = result.batches.index.get_indexer(moves["batch"]), order.get_indexer(moves["cluster"])
-    area = np.maximum((0.9 * pitch) ** 2 * (moves["n_sampled"] / moves["n_sampled"].max()).to_numpy() ** 0.7, 2)
+    area = _area((moves["n_sampled"] / moves["n_sampled"].max()).to_numpy(), pitch)
     known, lone = moves["moved"].notna().to_numpy(), (moves["unmatched"] > 0.5).to_numpy()
     ax.scatter(x[~known], y[~known], area[~known], color=MISSING, linewidths=0)
     scale: dict[str, Any] = {"cmap": "Purples", "vmin": 0, "vmax": max(1, moves["moved"].max())}
