@@ -190,5 +190,5 @@ def test_a_list_in_place_of_the_label_key_is_explained():
     adata = make_cells(SIZES)
     with pytest.raises(TypeError, match=r"third argument.*label_key='truth'.*confounder_keys"):
         cs.pp.integrate(adata, "batch", ["truth"])
-    with pytest.raises(TypeError, match=r"label_key takes the name of one column.*not a list"):
+    with pytest.raises(TypeError, match=r"label_key takes the name of one column, not a list"):
         cs.pp.match(adata, "batch", ["truth"])

@@ -32,9 +32,7 @@ def column(adata: AnnData, axis: str, name: str, argument: str) -> pd.Series:
     """One column of ``obs`` or ``var`` as it is stored, in memory."""
     table = getattr(adata, axis)
     if is_list_like(name):
-        raise TypeError(
-            f"{option(argument)} takes the name of one column of adata.{axis}, not a {type(name).__name__}."
-        )
+        raise TypeError(f"{option(argument)} takes the name of one column, not a {type(name).__name__}.")
     if not isinstance(name, str | int) or name not in table.columns:
         # A modality does not know its parent.
         in_mudata = f" If it is in the parent MuData, run mdata.push_{axis}(columns=[{name!r}]) first."

@@ -81,6 +81,8 @@ class Slot:
             adata.X = values
         elif values is not None:
             getattr(adata, self.attribute)[self.key] = values
+        elif self.attribute == "obs" and isinstance(adata.obs, Dataset2D):  # Which cannot delete a column.
+            adata.obs = adata.obs[[name for name in adata.obs.columns if name != self.key]]
         elif self.exists(adata):
             del getattr(adata, self.attribute)[self.key]
 
