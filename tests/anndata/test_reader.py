@@ -181,7 +181,7 @@ def test_an_error_names_the_column_that_has_the_right_names(adata, learned, name
     new = ad.AnnData(
         adata.X, adata.obs, pd.DataFrame({"feature_name": list(adata.var_names)}, "ENSG" + adata.var_names)
     )
-    with pytest.raises(ValueError, match=r"var\['feature_name'\]"):
+    with pytest.raises(ValueError, match=r"(var\[|gene_symbols=)'feature_name'"):
         (cs.pp.map_query if name == "reference" else cs.pp.apply)(new, learned[name])
 
 

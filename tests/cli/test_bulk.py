@@ -131,7 +131,7 @@ def test_mistakes(run, tmp_path, counts):
         f"correct counts.tsv out.csv {FIT} --min-count 3": "is for --log-cpm",
         "apply new.csv out.csv --correction fit.npz --source b --log-intensities": "fitted with --log-cpm",
         "apply new.csv out.csv --correction fit.npz": "--samples",
-        f"test counts.h5ad out.csv {TEST} --group cases": "--group 'cases' is not in",
+        f"test counts.h5ad out.csv {TEST.replace('--group case', '--group cases')}": "--group 'cases' is not in",
     }.items():
         assert message in run(command, 1).err
     assert not (tmp_path / "out.csv").exists()
