@@ -20,6 +20,11 @@ _LEAST_COSINE = 0.02
 
 def marker_odds(states: np.ndarray, counts: np.ndarray, genes: np.ndarray) -> np.ndarray:
     """(states, states) the log likelihood ratio of one type against two unrelated ones. `genes` is (axes, genes)."""
+    return _POWER * np.log((marker_cosines(states, counts, genes) + _LEAST_COSINE) / _EVEN)
+
+
+def marker_cosines(states: np.ndarray, counts: np.ndarray, genes: np.ndarray) -> np.ndarray:
+    """(states, states) from 0 for two that have no marker in common, to 1. `counts` is (batches, states)."""
     beside = overlap(counts) ** 2
     # A few doublets at the edge of a population resemble another type, so each state speaks for its neighbourhood.
     states = _average(np.exp(-mean_squares(states, states) / _REACH) * beside * counts.sum(axis=0), states)
@@ -28,7 +33,7 @@ def marker_odds(states: np.ndarray, counts: np.ndarray, genes: np.ndarray) -> np
     background = _average((beside + _OTHER_BATCHES) * gaps / np.exp(-gaps / _REACH).sum(axis=1) + 1e-12, states)
     markers = np.square(np.maximum((states - background) @ genes, 0))
     markers /= np.linalg.norm(markers, axis=1, keepdims=True) + 1e-300
-    return _POWER * np.log((markers @ markers.T + _LEAST_COSINE) / _EVEN)
+    return markers @ markers.T
 
 
 def _average(weights: np.ndarray, states: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 
 from .._states.clusters import cluster_cells, compact, find_metric
 from .._states.components import Components
+from .._states.markers import marker_cosines
 from .._stats.regress import means_by
 from .._stats.sample import members
 from ._scores import nearest_among
@@ -31,6 +32,8 @@ _LEAST_VARIANCE = 1.5
 _TIMES_TYPICAL = 2
 # Conditions differ along an axis if its mean square is this many times what their batches alone would give it.
 _TIMES_BATCHES = 3
+# From this cosine of their markers two clusters are likely one type, and its response may be larger by this factor.
+_SAME_MARKERS, _TIMES_IF_ALIKE = 0.75, 5
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,9 @@ def find_kinds(
     code = cluster_cells(points, n_clusters)
     clusters = Clusters(np.argsort(np.argsort(-np.bincount(code), kind="stable"))[code], batch, condition, variance)
     responses = _responses(clusters, points, _matches(embedded, batch, condition), components.products / radius)
-    return clusters, _differ(clusters, points, shifts, responses)
+    genes = np.linalg.inv(metric)[:, :width] @ components.projection.loadings[:, :width].T
+    marked_alike = marker_cosines(means_by(clusters.code, points), clusters.counts.T, genes) > _SAME_MARKERS
+    return clusters, _differ(clusters, points, shifts, responses * np.where(marked_alike, _TIMES_IF_ALIKE, 1))
 
 
 def _between_conditions(points: np.ndarray, batch: np.ndarray, condition: np.ndarray) -> np.ndarray:
