@@ -98,7 +98,7 @@ def _estimate(matrix: Matrix, request: Request, options: Options) -> Fitted:
     check_outcome(mapping, evidence)
     if logged and options.shrink:
         check_range(mapping, evidence)
-    if logged and genes is not None:
+    if logged and values.cells and genes is not None:
         check_own_markers(mapping, evidence, genes)
 
     notes = Notes(
