@@ -23,7 +23,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Small enough for the allocator to reuse a block's memory, and large enough to outweigh merging its moments.
-_VALUES_PER_BLOCK = 2**22
+_VALUES_PER_BLOCK = 2**21
 _LARGEST_ALIGNED_BLOCK = 2**26
 _VALUES_PER_TRANSPOSE = 2**27
 _BYTES_TO_TRANSPOSE = 64
