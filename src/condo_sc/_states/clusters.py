@@ -32,13 +32,18 @@ def find_metric(points: np.ndarray, batch: np.ndarray, n_clusters: int) -> tuple
     metric = np.eye(points.shape[1]) / points.std(axis=0).min()
     for _ in range(2):
         piece = compact(cluster_cells(points @ metric, n_clusters) * (batch.max() + 1) + batch)
-        residuals = points - means_by(piece, points)[piece]
-        covariance = residuals.T @ residuals / max(len(points) - piece.max() - 1, 1)
-        # Cells that repeat one another exactly have no radius of their own.
-        covariance += 1e-6 * points.var(axis=0).mean() * np.eye(len(metric))
-        metric = whitener(covariance, _RIDGE)
-        metric /= np.sqrt(np.trace(metric.T @ covariance @ metric) / len(metric))
-    return metric, float(np.trace(covariance))
+        metric, radius = metric_within(points, piece)
+    return metric, radius
+
+
+def metric_within(points: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, float]:
+    """The same, given which cells are alike."""
+    residuals = points - means_by(state, points)[state]
+    covariance = residuals.T @ residuals / max(len(points) - state.max() - 1, 1)
+    # Cells that repeat one another exactly have no radius of their own.
+    covariance += (1e-6 * points.var(axis=0).mean() or 1.0) * np.eye(len(covariance))
+    metric = whitener(covariance, _RIDGE)
+    return metric / np.sqrt(np.trace(metric.T @ covariance @ metric) / len(metric)), float(np.trace(covariance))
 
 
 def whitener(covariance: np.ndarray, ridge: float) -> np.ndarray:

@@ -9,14 +9,15 @@ from ..._maps.lifting import Lifting
 from ..._maps.local import BY_SOURCE_AND_GENE, BY_STATE, BY_STATE_AND_GENE, Local
 from ..._maps.scale_shift import ScaleShift
 from ..._matrix.threads import run, serial_blas
+from ..._states.known import KnownStates, fit_known
 from ..._utils.memory import require_memory
 from ..._utils.messages import listing, option, warn
+from ..hurdle import StateSums
 from ..location_scale.detection import Detected, Lift
 from ..location_scale.fit import ceiling_of, fit_location_scale
 from ..location_scale.presence import Presence
 from ..states import FEWEST_CELLS, States, find_states, gather, match, name_state
 from ..study import Study
-from .classify import learn_states
 from .compare import Comparison, Consensus, Shared, compare
 from .solve import solve
 
@@ -63,7 +64,8 @@ def _fill(result: Local, study: Study, states: States) -> None:
     silent = study.lifts_zeros & measured[0] & ~np.array([one.present for one in study.summaries[1:]])
     corrected = ((shared.status <= Status.SHIFT_ONLY) & (shared.scale > 0)) | silent
     sides = {i: gather(study, states, i + 1, states.own[i], measured[i + 1] | silent[i]) for i in sources}
-    for i, recognition in learn_states(study, states, sides).items():
+    known = [_known(study, states, i, side) for i, side in sides.items()]
+    for i, recognition in zip(sources, fit_known(study.matrix, study.columns, known), strict=True):
         for name, values in recognition._asdict().items():
             getattr(result, name)[i if name in BY_SOURCE_AND_GENE else result.source == i] = values
     matched = match(study, states) if study.design.strata.position.size else None
@@ -90,6 +92,13 @@ def _fill(result: Local, study: Study, states: States) -> None:
             result.lift_share[rows], result.lift_width[rows] = changed * lift.share, changed * lift.width
 
     run(finish, sources, n_jobs, "Solving states")
+
+
+def _known(study: Study, states: States, source: int, side: StateSums) -> KnownStates:
+    design = study.design
+    cells = np.flatnonzero((design.cell_batch == source + 1) & (design.cell_stratum >= 0))
+    state, values = states.of_stratum[design.cell_stratum[cells]], side.observed
+    return KnownStates([cells[state == one] for one in states.own[source]], side.seen, values.average, values.variance)
 
 
 def _shared(study: Study, mapping: ScaleShift, source: int) -> Shared:
