@@ -47,12 +47,27 @@ def test_the_products_outside_the_axes_show_a_batch_effect_and_not_composition(e
     assert gap == pytest.approx(shift @ shift * 550 / 600, rel=0.15, abs=10)  # Composition alone gives a gap of 380.
 
 
-def test_the_zeros_of_an_outer_join_are_told_from_the_markers_of_a_missing_type():
-    detected, counts = np.full((2, 200), 100), np.array([300, 300])
-    detected[1, :4] = 0
-    assert components.measured_genes(detected, counts).all()
-    detected[1, :60] = 0
-    np.testing.assert_array_equal(components.measured_genes(detected, counts), np.arange(200) >= 60)
+def marked_types(rng, kind, n_markers=40):
+    """Logs of 80 genes that all cells show, and of markers that only their own type does."""
+    marks = np.repeat(np.arange(kind.max() + 1), n_markers) == kind[:, None]
+    return np.log1p(rng.poisson(np.c_[np.ones((len(kind), 80)), 3 * marks]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_zeros_of_an_outer_join_are_told_from_the_markers_of_missing_types(seed):
+    rng, batch = np.random.default_rng(seed), np.repeat([0, 1], 300)
+    values = marked_types(rng, np.r_[rng.integers(4, size=300), rng.integers(2, size=300)])
+    assert len(find(values, batch).projection.columns) == 240  # The second batch lacks a third of them.
+    padded = rng.random(160) < 0.3
+    values[300:, :160][:, padded] = 0
+    np.testing.assert_array_equal(np.isin(np.arange(160), find(values, batch).projection.columns), ~padded)
+
+
+def test_a_small_padded_batch_does_not_cost_the_genes_that_it_misses_by_chance():
+    rng, batch = np.random.default_rng(0), np.repeat([0, 1], [600, 20])
+    values = np.log1p(rng.poisson(np.repeat([2, 0.02], 100), (620, 200)))
+    values[600:, :20] = 0
+    np.testing.assert_array_equal(find(values, batch).projection.columns, np.arange(20, 200))
 
 
 def test_composition_is_no_batch_effect_even_where_few_cells_give_poor_axes():

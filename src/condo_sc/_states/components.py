@@ -14,6 +14,7 @@ from .._stats.pca import leading_axes
 from .._stats.sample import thin_groups
 from .._summary.summary import FEWEST_STORED
 from .._utils.messages import inform
+from .padding import unpadded_genes
 
 _SAMPLED_CELLS = 2**14
 _SAMPLED_VALUES = 2**26
@@ -21,10 +22,6 @@ _SAMPLED_VALUES = 2**26
 _AXES_WITHIN, _AXES_BETWEEN = 50, 20
 # With few cells the later axes are the noise of single cells.
 _FEWEST_AXES, _MOST_AXES, _AXES_PER_ROOT = 15, 30, 0.6
-# A gene is plainly missing from a batch if the others detect it in this share of cells, and so many were due there.
-_COMMON, _CELLS_DUE = 0.1, 20
-# A type's markers are a smaller share of the common genes than this, so a batch that misses more never measured them.
-_PADDED = 0.05
 # An axis's squared tilt over its first-order estimate, as real runs show when they are dealt into batches.
 _TILT = 2.0
 
@@ -79,7 +76,8 @@ def find_components(matrix: Matrix, batch: np.ndarray, columns: np.ndarray, n_co
         columns = columns[top_genes(squares.sum(axis=0), _SAMPLED_VALUES // counts.sum())]
         inform(f"Using the {len(columns):,} genes that vary most within batches.")
     residuals, means, detected = _read(matrix, sample, columns)
-    if not (measured := measured_genes(detected, counts)).all():
+    measured = unpadded_genes(detected, residuals, counts)
+    if not measured.all() and residuals[:, measured].any(axis=0).sum() >= _AXES_WITHIN:
         inform(f"Leaving out {np.sum(~measured):,} genes that some batch seems not to have measured.")
         columns, means, residuals = columns[measured], means[:, measured], residuals[:, measured]
 
@@ -98,25 +96,15 @@ def find_components(matrix: Matrix, batch: np.ndarray, columns: np.ndarray, n_co
     return Components(projection, points, members, ranking, inside.shape[1], products)
 
 
-def measured_genes(detected: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """(genes,) false for the zeros of an outer join. `detected` is (batches, genes), of `counts` cells each."""
-    absent = detected == 0
-    rate = detected.sum(axis=0) / np.maximum(counts @ ~absent, 1)
-    due = (rate > _COMMON) & (counts[:, None] * rate > _CELLS_DUE)
-    padded = (absent & due).sum(axis=1) > _PADDED * due.sum(axis=1)
-    measured = ~absent[padded].any(axis=0)
-    return measured if (measured & (rate > 0)).sum() >= _AXES_WITHIN else np.ones(len(rate), bool)
-
-
 def _read(matrix: Matrix, sample: list[np.ndarray], columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The cells less their batch's mean, those (batches, genes) means, and how many of the values are not zero."""
+    """The cells less their batch's mean, those (batches, genes) means, and which of the values are not zero."""
     values = matrix.rows(np.concatenate(sample), None if len(columns) == matrix.shape[1] else columns)
     residuals, cuts = np.empty(values.shape, np.float32), np.cumsum([len(cells) for cells in sample])[:-1]
     parts = np.split(values, cuts)
     means = np.array([part.mean(axis=0) for part in parts])
     for part, mean, out in zip(parts, means, np.split(residuals, cuts), strict=True):
         np.subtract(part, mean, out=out, casting="same_kind")
-    return residuals, means, np.array([np.count_nonzero(part, axis=0) for part in parts])
+    return residuals, means, values != 0
 
 
 def _axes_between(gaps: np.ndarray, within: np.ndarray, n_axes: int) -> np.ndarray:
