@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from cell_types import make_cells
 from scipy.spatial.distance import cdist
+from sklearn.decomposition import PCA
 
 import condo_sc as cs
 
@@ -49,6 +50,19 @@ def test_batches_that_follow_each_other_in_time_are_not_folded(seed):
     logs = programmes(rng, 1, 2, 0.5) * np.tanh(5 * (time[:, None] - rng.random(300))) / 2
     adata = cs.pp.integrate(study(rng, logs + programmes(rng, 3, 0.05)[batch], batch=batch), "batch", copy=True)
     assert np.abs(time[neighbours(adata)] - time[:, None]).mean() < 0.1  # Folded, it is 0.3.
+
+
+def test_short_noisy_windows_of_time_keep_their_order():
+    errors = []
+    for seed in range(6):
+        rng, batch = np.random.default_rng(seed), np.repeat(np.arange(4), 200)
+        time = (batch + rng.uniform(0, 0.8, 800)) / 4
+        logs = programmes(rng, 1, 1.5, 0.5) * np.tanh(5 * (time[:, None] - rng.random(300))) / 2
+        adata = cs.pp.integrate(study(rng, logs + programmes(rng, 4, 0.05)[batch], batch=batch), "batch", copy=True)
+        after = np.abs(time[neighbours(adata)] - time[:, None]).mean()
+        adata.obsm["X_condo"] = PCA(30, random_state=0).fit_transform(adata.X)
+        errors.append(after / np.abs(time[neighbours(adata)] - time[:, None]).mean())
+    assert np.mean(errors) < 1
 
 
 def test_a_cycle_is_mixed_and_keeps_its_phase():

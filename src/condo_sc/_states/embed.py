@@ -1,6 +1,5 @@
 """From the fitted model to the embedding, and to the map that gives it."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +44,7 @@ def embed(
     """`batch` is that of each part of the model, and `design` has the parts' conditions, if any are to be kept."""
     cells, model = matching.cells, matching.model
     points, counts = components.points[matching.sample].astype(float), model.pieces.counts
-    states, moves, scale = _on_all_axes(points, matching, components.n_inside, strength)
+    states, moves, scale = _on_all_axes(points, matching, strength)
     targets = np.broadcast_to(states, moves.shape)
     if design is not None:
         # A move is known as well as its neighbours' cells allow.
@@ -83,29 +82,16 @@ def embed(
     return Embedding(mapping, _place(mapping, components, reach, n_jobs))
 
 
-def _on_all_axes(
-    points: np.ndarray, matching: Matching, n_inside: int, strength: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _on_all_axes(points: np.ndarray, matching: Matching, strength: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The states and moves with the cells held in their states, and the matrix that takes `points` to their units."""
     cells, model, matched = matching.cells, matching.model, len(matching.metric)
     means = means_by(cells.batch, points[:, matched:])
     # An axis between batches may have no variation within them.
     deviations = np.sqrt((points[:, matched:] - means[cells.batch]).var(axis=0) + 1e-6 * points.var(axis=0).mean())
     rest = cells.pieces(model.shares, model.pieces.variance, points[:, matched:] / deviations)
-    inside = np.concatenate([model.pieces.means, rest.means[:, :, : n_inside - matched]], axis=2)
-    problems = [(inside, model.prior)]
-    if points.shape[1] > n_inside:
-        # Outside, the batches' means themselves show how large the effect is.
-        size = (means / deviations)[:, n_inside - matched :].var(axis=0, ddof=1).mean() / model.prior.size + 1e-9
-        problems.append(
-            (rest.means[:, :, n_inside - matched :], replace(model.prior, shift=size, bend=size, factor_bend=size))
-        )
-    found = [
-        Posterior(model.pieces._replace(means=values), prior.times(1, strength**2, strength**2), model.states)
-        for values, prior in problems
-    ]
-    states, moves = np.hstack([one.states for one in found]), np.dstack([one.moves for one in found])
-    return states, moves, block_diag(matching.metric, np.diag(1 / deviations))
+    pieces = model.pieces._replace(means=np.dstack([model.pieces.means, rest.means]))
+    found = Posterior(pieces, model.prior.times(1, strength**2, strength**2), model.states)
+    return found.states, found.moves, block_diag(matching.metric, np.diag(1 / deviations))
 
 
 def _narrowing(residuals: np.ndarray, batch: np.ndarray, power: float) -> np.ndarray:

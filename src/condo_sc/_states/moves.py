@@ -11,8 +11,9 @@ from .prior import Prior
 
 # However many cells two batches have in one state, they are not quite the same cells. This variance stays between them.
 _UNEVEN = 0.02
-# More stays along a continuum: this share of the variance of the states within that many squared radii.
-_UNEVEN_ALONG, _NEIGHBOURHOOD = 0.12, 0.5
+# More stays along a continuum: this multiple of the variance of the states within that many squared radii, times how
+# unevenly the batch holds them.
+_UNEVEN_ALONG, _NEIGHBOURHOOD = 3.0, 0.5
 
 
 class Pieces(NamedTuple):
@@ -91,21 +92,25 @@ class Continuum(NamedTuple):
     """(states, axes)."""
     directions: np.ndarray
     """(states, axes, axes)."""
+    unevenness: np.ndarray
+    """(batches, states) 0 if a batch holds the near states as all cells do, and up to 1 if it holds only a few."""
 
     @classmethod
     def around(cls, states: np.ndarray, counts: np.ndarray, reach: float = _NEIGHBOURHOOD) -> "Continuum":
-        weights = np.exp(-mean_squares(states, states) / reach) * overlap(counts) ** 2 * counts.sum(axis=0)
-        weights /= weights.sum(axis=1, keepdims=True)
+        near, sizes = np.exp(-mean_squares(states, states) / reach) * overlap(counts) ** 2, counts.sum(axis=0)
+        weights = near * sizes / (near @ sizes)[:, None]
         gaps = states - (weights @ states)[:, None]
-        return cls(*np.linalg.eigh((gaps * weights[:, :, None]).swapaxes(1, 2) @ gaps))
+        variances, directions = np.linalg.eigh((gaps * weights[:, :, None]).swapaxes(1, 2) @ gaps)
+        alike = np.square(np.sqrt(counts * sizes) @ near) / ((counts @ near + 1e-12) * (near @ sizes))
+        return cls(variances, directions, np.maximum(1 - alike, 0))
 
     def take(self, states: np.ndarray) -> "Continuum":
-        return Continuum(self.variances[states], self.directions[states])
+        return Continuum(self.variances[states], self.directions[states], self.unevenness[:, states])
 
     def trim(self, pieces: Pieces, expected: np.ndarray) -> Pieces:
         """The pieces, less the part of their gaps from the `expected` means that is put down to composition."""
         gaps = (pieces.means - expected).swapaxes(0, 1) @ self.directions
-        odds = _UNEVEN_ALONG * self.variances[:, None] * pieces.precision.T[:, :, None]
+        odds = _UNEVEN_ALONG * self.variances[:, None] * (self.unevenness * pieces.precision).T[:, :, None]
         uneven = (gaps * odds / (1 + odds)) @ self.directions.swapaxes(1, 2)
         return pieces._replace(means=pieces.means - uneven.swapaxes(0, 1))
 
