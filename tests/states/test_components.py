@@ -64,10 +64,16 @@ def test_the_zeros_of_an_outer_join_are_told_from_the_markers_of_missing_types(s
 
 
 def test_a_small_padded_batch_does_not_cost_the_genes_that_it_misses_by_chance():
-    rng, batch = np.random.default_rng(0), np.repeat([0, 1], [600, 20])
-    values = np.log1p(rng.poisson(np.repeat([2, 0.02], 100), (620, 200)))
-    values[600:, :20] = 0
+    rng, batch = np.random.default_rng(0), np.repeat([0, 1], [300, 20])
+    values = np.log1p(rng.poisson(np.repeat([2, 0.025], 100), (320, 200)))
+    values[300:, :20] = 0
     np.testing.assert_array_equal(find(values, batch).projection.columns, np.arange(20, 200))
+
+
+def test_a_few_padded_cells_do_not_cost_all_others_their_genes():
+    values = np.log1p(np.random.default_rng(0).poisson(2, (1020, 200)))
+    values[1000:, :120] = 0
+    assert len(find(values, np.repeat([0, 1], [1000, 20])).projection.columns) == 200
 
 
 def test_composition_is_no_batch_effect_even_where_few_cells_give_poor_axes():

@@ -15,13 +15,14 @@ BATCHES, STATES, AXES, FLAT = 4, 5, 3, 1e6
 def problem(seed):
     rng = np.random.default_rng(seed)
     pieces = Pieces(rng.uniform(1, 50, (BATCHES, STATES)), rng.normal(size=(BATCHES, STATES, AXES)), np.ones(BATCHES))
-    prior = Prior(rng.uniform(0.1, 1, BATCHES), rng.normal(size=(BATCHES, 2)), *rng.uniform(0.3, 2, 3))
+    prior = Prior(rng.uniform(0.1, 1, BATCHES), rng.normal(size=(BATCHES, 2)), rng.uniform(0.3, 2, (2, 2)))
     return pieces, prior, 2 * rng.normal(size=(STATES, AXES))
 
 
 def in_full(pieces, prior, near):
-    own, shared = prior.over(near)
-    moves = np.kron(np.diag(prior.own), own) + np.kron(prior.factors @ prior.factors.T, shared)
+    own, *shared = prior.over(near)
+    moves = np.kron(np.diag(prior.own), own)
+    moves += sum(np.kron(np.outer(factor, factor), one) for factor, one in zip(prior.factors.T, shared, strict=True))
     states = np.tile(FLAT * np.eye(STATES), BATCHES)
     whole = moves + np.tile(states, (BATCHES, 1)) + np.diag(1 / pieces.precision.ravel())
     return states, moves, whole, pieces.means.reshape(-1, AXES)
@@ -38,7 +39,7 @@ def test_states_moves_and_covariance_are_the_conditional_ones(seed):
 
 def test_the_evidence_compares_priors_as_the_marginal_likelihood_does():
     (pieces, prior, near), found, expected = problem(0), [], []
-    for one in (prior, prior.times(0.1, 5, 0.3)):
+    for one in (prior, prior.times([[0.1, 5], [2, 0.3]])):
         whole, means = in_full(pieces, one, near)[2:]
         found.append(Posterior(pieces, one, near).evidence)
         expected.append(EFFECTIVE_AXES * multivariate_normal(cov=whole).logpdf(means.T).mean())

@@ -90,7 +90,7 @@ def _on_all_axes(points: np.ndarray, matching: Matching, strength: float) -> tup
     deviations = np.sqrt((points[:, matched:] - means[cells.batch]).var(axis=0) + 1e-6 * points.var(axis=0).mean())
     rest = cells.pieces(model.shares, model.pieces.variance, points[:, matched:] / deviations)
     pieces = model.pieces._replace(means=np.dstack([model.pieces.means, rest.means]))
-    found = Posterior(pieces, model.prior.times(1, strength**2, strength**2), model.states)
+    found = Posterior(pieces, model.prior.times([1, strength**2]), model.states)
     return found.states, found.moves, block_diag(matching.metric, np.diag(1 / deviations))
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from .._stats.gaussians import chances, log_densities
@@ -24,11 +25,11 @@ _MOST_STATES, _STATES_PER_ROOT = 80, 1.5
 # Steps before each search for joins, and after it. The first search must come before wrong matches have settled.
 _STEPS_BEFORE, _STEPS_AFTER = (2, 4), 4
 # The last steps end when the cells' moves change by less than this, in squared radii.
-_MOST_STEPS, _TOLERANCE = 30, 3e-4
+_MOST_STEPS, _TOLERANCE = 30, 1e-4
 # States that are still apart are those that moved most, so the search is also started from larger priors.
-_BOLDNESS = (1.0, 3.0, 9.0)
-# The steps by which the prior's three multiples are searched.
-_FACTORS = np.array([3.0, 2.0, 2.0])
+_BOLDNESS = (3.0, 9.0)
+# The steps by which the prior's multiples are searched, for a shift and for a bend.
+_FACTORS = np.array([3.0, 2.0])
 # In cells: the pull of a batch's weights and variance towards those of all, and of a state's labels towards any.
 _WEIGHT_PRIOR, _VARIANCE_PRIOR, _LABEL_PRIOR = 1.0, 10.0, 0.01
 
@@ -181,23 +182,24 @@ def _expect(cells: Cells, model: StateModel, kept: np.ndarray) -> np.ndarray:
 def _resize(model: StateModel) -> StateModel:
     """A few steps towards the sizes of the prior that the objective favours."""
 
+    def resized(steps: ArrayLike) -> Prior:
+        return model.prior.times(_FACTORS ** np.reshape(steps, (2, 2)))
+
     @cache
     def objective(steps: tuple[int, ...]) -> float:
-        return model.objective(model.prior.times(*_FACTORS**steps))
+        return model.objective(resized(steps))
 
-    steps = np.zeros(3, int)
-    for step in [*np.eye(3, dtype=int)[: 3 if model.prior.factors.size else 2]] * 2:
+    steps = np.zeros(4, int)
+    for step in [*np.eye(4, dtype=int)[: 4 if model.prior.factors.size else 2]] * 2:
         steps = max((steps, steps - step, steps + step), key=lambda tried: objective(tuple(tried)))
-    return replace(model, prior=model.prior.times(*_FACTORS**steps))
+    return replace(model, prior=resized(steps))
 
 
 def _join(cells: Cells, model: StateModel, first: bool) -> StateModel:
     """Search for joins from each size of the prior, and go on from the result with the best objective."""
     allowed, starts = _compatible(cells.by_label @ model.shares), []
     markers = marker_odds(model.states, model.pieces.counts, cells.genes)
-    priors = [model.prior.times(1, boldness, boldness) for boldness in _BOLDNESS]
-    if model.prior.factors.size:
-        priors += [model.prior.times(factor_bend=boldness) for boldness in _BOLDNESS[1:]]
+    priors = [model.prior, *(prior for boldness in _BOLDNESS for prior in model.prior.bolder(boldness))]
     for prior in priors:
         posterior = Posterior(model.pieces, prior, model.states)
         joins = find_joins(posterior, model.pieces.counts, markers, allowed, first)

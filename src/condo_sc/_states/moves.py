@@ -13,7 +13,7 @@ from .prior import Prior
 _UNEVEN = 0.02
 # More stays along a continuum: this multiple of the variance of the states within that many squared radii, times how
 # unevenly the batch holds them.
-_UNEVEN_ALONG, _NEIGHBOURHOOD = 3.0, 0.5
+_UNEVEN_ALONG, _NEIGHBOURHOOD = 2.0, 0.5
 
 
 class Pieces(NamedTuple):
@@ -43,7 +43,8 @@ class Posterior:
         """`near` has the (states, axes) positions that decide which states move alike."""
         n_batches, n_states, _ = pieces.means.shape
         self._pieces, self._own = pieces, prior.own[:, None, None]
-        self._kernel, factor_kernel = prior.over(near)
+        kernels = prior.over(near)
+        self._kernel = kernels[0]
         self._design = np.c_[np.ones(n_batches), prior.factors]
         n_terms, root, identity = self._design.shape[1], np.sqrt(pieces.precision), np.eye(n_states)
         scale = root[:, :, None] * root[:, None]
@@ -53,9 +54,9 @@ class Posterior:
 
         pairs = (self._design[:, :, None] * self._design[:, None]).reshape(n_batches, -1)
         blocks = (pairs.T @ self._weights.reshape(n_batches, -1)).reshape(n_terms, n_terms, n_states, n_states)
-        self._factor_prior = np.linalg.inv(factor_kernel + 1e-6 * factor_kernel[0, 0] * identity)
+        self._factor_prior = np.linalg.inv(kernels[1:] * (1 + 1e-6 * identity))
         system = blocks.swapaxes(1, 2).reshape(n_terms * n_states, -1)
-        system += block_diag(1e-8 * identity, *[self._factor_prior] * (n_terms - 1))
+        system += block_diag(1e-8 * identity, *self._factor_prior)
         self._cholesky = cho_factor(system, check_finite=False)
         self._totals = (self._design.T @ self._weighted.reshape(n_batches, -1)).reshape(n_terms * n_states, -1)
         self._terms = cho_solve(self._cholesky, self._totals, check_finite=False)
@@ -77,7 +78,7 @@ class Posterior:
     def evidence(self) -> float:
         """The log probability of the pieces' means, but for a term that the prior does not affect."""
         volume = np.linalg.slogdet(self._inner)[1].sum() + 2 * np.log(self._cholesky[0].diagonal()).sum()
-        volume -= (self._design.shape[1] - 1) * np.linalg.slogdet(self._factor_prior)[1]
+        volume -= np.linalg.slogdet(self._factor_prior)[1].sum()
         misfit = np.vdot(self._pieces.means, self._weighted) - np.vdot(self._totals, self._terms)
         return float(-EFFECTIVE_AXES / 2 * (volume + misfit / self.states.shape[1]))
 

@@ -10,6 +10,8 @@ from .clusters import cluster_cells
 _COMMON, _CHANCE = 0.1, 1e-4
 # A batch that lacks more than this share of the genes due was padded.
 _PADDED = 0.05
+# Leaving a gene out costs every cell a little, so it is kept if no more than this share of them was padded.
+_SPARED = 0.03
 # Without labels, the kinds are so many clusters. One says nothing of a gene with fewer cells to judge by.
 _KINDS, _FEWEST_CELLS = 12, 10
 
@@ -27,7 +29,7 @@ def padded_shares(found: np.ndarray, n_cells: np.ndarray, usual: np.ndarray, lea
 
 
 def unpadded_genes(detected: np.ndarray, residuals: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """(genes,) false if some batch never measured it. The (cells, genes) arrays have `counts` cells of each in turn."""
+    """(genes,) false for those to leave out. The (cells, genes) arrays have `counts` cells of each in turn."""
     batch = np.repeat(np.arange(len(counts)), counts)
     found = np.array([detected[cells].mean(axis=0) for cells in members(batch).values()])
     has = found > 0
@@ -43,4 +45,5 @@ def unpadded_genes(detected: np.ndarray, residuals: np.ndarray, counts: np.ndarr
         least = np.where(judges >= _FEWEST_CELLS, np.minimum(least, rate), least)
     # Bayes' rule for each gene, since a small batch misses many by chance.
     share = padded_shares(found, counts[:, None], usual, least)[:, None]
-    return (has | (share <= (1 - share) * (1 - usual) ** counts[:, None])).all(axis=0)
+    padded = ~has & (share > (1 - share) * (1 - usual) ** counts[:, None])
+    return counts @ padded <= _SPARED * counts.sum()

@@ -1,9 +1,10 @@
 """How far batches and their states may be expected to move. Variances are in squared radii of a state."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._stats.gaussians import nearness
 
@@ -29,12 +30,8 @@ class Prior:
     """(batches,)."""
     factors: np.ndarray
     """(batches, factors)."""
-    shift: float = 1.0
-    """The multiple for the move that all states of a batch share."""
-    bend: float = 1.0
-    """The multiple for what only near states share."""
-    factor_bend: float = 1.0
-    """The same in a factor's move. A treatment or a chemistry may set types apart far more than a donor does."""
+    multiples: np.ndarray = field(default_factory=lambda: np.ones((2, 2)))
+    """For the move that all states of a batch share and for what only near ones do: of its own, and of a factor."""
 
     @classmethod
     def of(cls, products: np.ndarray, sizes: np.ndarray, columns: Sequence[np.ndarray] = ()) -> "Prior":
@@ -59,16 +56,30 @@ class Prior:
     @property
     def log_density(self) -> float:
         """Of the multiples, which are log-normal around one."""
-        return float(-np.square(np.log([self.shift, self.bend, self.factor_bend]) / _LOG_SPREAD).sum() / 2)
+        return float(-np.square(np.log(self.multiples) / _LOG_SPREAD).sum() / 2)
 
-    def over(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (states, states) covariances of a batch's own move, if of unit size, and of a factor's."""
-        near = nearness(states)
-        return self.shift + self.bend * near, self.shift + self.factor_bend * near
+    def over(self, states: np.ndarray) -> np.ndarray:
+        """(1 + factors, states, states) the covariances of a batch's own move, if of unit size, and of each factor's.
 
-    def times(self, shift: float = 1.0, bend: float = 1.0, factor_bend: float = 1.0) -> "Prior":
-        factor_bend = self.factor_bend * factor_bend if self.factors.size else 1.0
-        return replace(self, shift=self.shift * shift, bend=self.bend * bend, factor_bend=factor_bend)
+        Replicates say nothing of how far chemistries lie apart. So the largest factor has multiples of its own, and
+        the others share those by the square of their size.
+        """
+        sizes = np.r_[0, np.square(self.factors).sum(axis=0)]
+        share = np.square(sizes / (sizes.max() or 1))
+        shift, bend = (np.c_[1 - share, share] @ self.multiples).T[:, :, None, None]
+        return shift + bend * nearness(states)
+
+    def times(self, multiples: ArrayLike) -> "Prior":
+        """Without factors, their row stays as it is."""
+        return replace(self, multiples=self.multiples * np.power(multiples, [[1], [self.factors.size > 0]]))
+
+    def bolder(self, boldness: float) -> list["Prior"]:
+        """With a larger bend for all moves, and for the factors' alone.
+
+        States that are shared before any join lie close, so they understate the multiples, which start from one again.
+        """
+        raised = np.maximum(1 / self.multiples, 1) * [1, boldness]
+        return [self.times(raised), *([self.times([np.ones(2), raised[1]])] if self.factors.size else [])]
 
 
 def _factors_of_columns(products: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
