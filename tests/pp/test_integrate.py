@@ -171,6 +171,18 @@ def test_corrected_genes_keep_the_response_to_a_condition():
     assert after[3:].std().mean() < before[3:].std().mean() / 3
 
 
+@pytest.mark.parametrize("chemistries", ["aaababbb", "aaaaaabb"])
+def test_a_chemistry_that_one_condition_used_more_makes_no_difference_in_the_genes(chemistries):
+    adata = cs.datasets.simulate(4000, 200, n_batches=2, skew=1, sparse=False)
+    rng, first = np.random.default_rng(0), (adata.obs["batch"] == "v1").to_numpy()
+    of_a, of_b = (np.flatnonzero(np.array(list(chemistries)) == name) for name in "ab")
+    sample = np.where(first, rng.choice(of_a, 4000), rng.choice(of_b, 4000))
+    adata.obs["sample"], adata.obs["treated"] = sample, (treated := sample >= 4)
+    cs.pp.integrate(adata, ["batch", "sample"], confounder_keys="treated", layer_added="fixed")
+    before, after = (x[treated].mean(axis=0) - x[~treated].mean(axis=0) for x in (adata.X, adata.layers["fixed"]))
+    assert np.linalg.norm(after) < np.linalg.norm(before) / 3
+
+
 def test_the_warning_says_what_becomes_of_cells_with_no_batch():
     adata = make_cells(SIZES)
     adata.obs.loc[adata.obs_names[-5:], "batch"] = np.nan

@@ -14,7 +14,7 @@ from .._correction.correction import Correction
 from .._design.design import build_design
 from .._design.labels import Labels
 from .._design.overlap import overlap_table
-from .._design.within import is_crossed
+from .._design.within import balance, is_crossed
 from .._fit.engine import estimate
 from .._fit.inspect import MAX_MIXED_FEATURES
 from .._fit.notes import Notes
@@ -244,9 +244,10 @@ def _correct_genes(source: Input, states: States, options: Options) -> Correctio
     request = Request(batches, states.column.to_frame(), moved, target, genes=source.genes, stated=source.stated)
     if conditions := states.parts.conditions:
         with reading_again():
-            request = _keeping(
-                request, batches.among(linked), read_labels(source.adata, conditions[0].key, "confounder_keys")
-            )
+            levels = read_labels(source.adata, conditions[0].key, "confounder_keys")
+        request = _keeping(request, batches.among(linked), levels)
+        if request.within is not None:
+            request = replace(request, say=balance(request.within, states.parts.technical))
     with noting_warnings() as heard:
         kind = "location-scale" if conditions else "local"
         fitted = estimate(source.matrix, request, replace(options, transform_type=kind))

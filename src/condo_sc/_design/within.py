@@ -1,6 +1,8 @@
 """Batches that are corrected inside each level of a column, such as patients inside their condition."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -64,11 +66,30 @@ def split(
     return parts
 
 
-def _in_every_level(batches: Labels, levels: Labels, sources: set[str], cells: pd.Index) -> set[str]:
-    """The batch that has most cells in its smallest level, if any is in all. As the target it adds no difference."""
+def balance(levels: Labels, columns: Sequence[Labels]) -> np.ndarray | None:
+    """(cells,) weights that give all levels the same mix of those technical `columns` which they have in common."""
+    shared = [column for column in columns if _common(column, levels).any()]
+    if not shared or not (mix := _common(joint := reduce(cross, shared), levels)).any():
+        return None
+    # What some level lacks has next to no say, which counts only in a gene that the rest leave alone.
+    return (mix[:, None] / np.maximum(_counts(joint, levels), 1))[joint.codes, levels.codes] + 1e-9
+
+
+def _counts(batches: Labels, levels: Labels) -> np.ndarray:
+    """(batches, levels) numbers of cells."""
     counts = np.zeros((len(batches.labels) + 1, len(levels.labels) + 1))
     np.add.at(counts, (batches.codes, levels.codes), 1)
-    smallest = counts[:-1, :-1].min(axis=1, initial=np.inf) * [label not in sources for label in batches.labels]
+    return counts[:-1, :-1]
+
+
+def _common(batches: Labels, levels: Labels) -> np.ndarray:
+    """(batches,) each one's cells in its smallest level."""
+    return _counts(batches, levels).min(axis=1, initial=np.inf)
+
+
+def _in_every_level(batches: Labels, levels: Labels, sources: set[str], cells: pd.Index) -> set[str]:
+    """The batch that has most cells in its smallest level, if any is in all. As the target it adds no difference."""
+    smallest = _common(batches, levels) * [label not in sources for label in batches.labels]
     # Among equals the cells' names choose, since the batches' names and order must not.
     best = min(np.flatnonzero(smallest == smallest.max()), key=lambda batch: cells[batches.codes == batch].min())
     return {batches.labels[best]} if smallest.max() > 0 else set()

@@ -27,7 +27,7 @@ def fit_levels(request: Request, levels: Labels, method: Method, fit: Callable[[
             part = fit(replace(request, batches=batches, source=source, target=target, onto_mean=centred))
         except ValueError as error:
             raise ValueError(f"In level {level!r} of {levels.key!r}: {error}") from error
-        parts.append(_onto_mean(part, batches) if centred else part)
+        parts.append(_onto_mean(part, batches, request.say) if centred else part)
     references = {source: part.target for part in parts for source in part.sources}
     targets, crossed = [part.target for part in parts], is_crossed(request.batches, levels)
     everyone = cross(request.batches, levels) if crossed else request.batches
@@ -53,9 +53,9 @@ def fit_levels(request: Request, levels: Labels, method: Method, fit: Callable[[
     )
 
 
-def _onto_mean(part: Fitted, batches: Labels) -> Fitted:
+def _onto_mean(part: Fitted, batches: Labels, say: np.ndarray | None) -> Fitted:
     """Any one batch's own effect would become part of the difference between the levels."""
     sources = (*part.sources, part.target)
     codes = batches.positions(sources)
-    sizes = np.bincount(codes[codes >= 0], minlength=len(sources))
+    sizes = np.bincount(codes + 1, say, len(sources) + 1)[1:]
     return replace(part, sources=sources, map=part.map.onto_mean(sizes / sizes.sum()))

@@ -38,6 +38,8 @@ class Request:
     """What the annotations say of the values."""
     onto_mean: bool = False
     """Whether all batches are to move onto their mean, so that the target only anchors the comparison."""
+    say: np.ndarray | None = None
+    """(cells,) each one's weight in that mean, if they differ."""
 
     def columns(self, width: int) -> np.ndarray:
         return np.arange(width) if self.selected is None else np.flatnonzero(self.selected)

@@ -57,7 +57,8 @@ def integrate(
     layer_added
         Also correct every gene, by the local map given the states, and write the result to this layer. With a
         condition in `confounder_keys` each batch gets one map, so the response stays: batches that are nested in a
-        level move onto their mean, and the others are compared level by level.
+        level move onto their mean, with the same mix of the other batch columns in every level, and the others are
+        compared level by level.
     layer, obsm, use
         What to read instead of ``X``: a layer, an uncorrected embedding such as LSI, or ``use="raw"``.
     genes
