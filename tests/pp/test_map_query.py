@@ -139,6 +139,53 @@ def test_new_genes_make_a_stranger_only_if_the_labels_own_are_lost(n_labels):
     assert changed_type(0.0, n_labels).isna().mean() > 0.95
 
 
+def profiles_of(n_labels, n_genes, rng):
+    """Each label has ten markers."""
+    return rng.normal(6, 1, n_genes) + 5 * (np.arange(n_genes) // 10 == np.arange(n_labels)[:, None])
+
+
+def drawn(means, kinds, rng):
+    return ad.AnnData(rng.normal(means), pd.DataFrame({"type": kinds.astype(str)}, list(map(str, range(len(kinds))))))
+
+
+@pytest.mark.parametrize("n_genes", [100, 1000])
+def test_a_later_stage_keeps_its_label_if_cells_lead_up_to_it(n_genes):
+    rng, kinds = np.random.default_rng(0), np.repeat(np.arange(4), [400, 100, 100, 100])
+    profiles, late = profiles_of(4, n_genes, rng), np.zeros(n_genes)
+    late[-10:], late[:10] = 4, -1
+    reference = cs.Reference.from_anndata(drawn(profiles[kinds], kinds, rng), "type")
+    new = drawn(profiles[kinds] + np.outer(rng.random(len(kinds)) * (kinds == 0), late), kinds, rng)
+    assert right(cs.pp.map_query(new, reference, copy=True))[kinds == 0].mean() > 0.95
+
+
+def test_a_type_that_only_lowers_its_markers_keeps_its_label():
+    rng, kinds = np.random.default_rng(0), np.arange(600) % 4
+    profiles = profiles_of(4, 100, rng)
+    reference = cs.Reference.from_anndata(drawn(profiles[kinds], kinds, rng), "type")
+    profiles[0, :10] -= 3
+    assert right(cs.pp.map_query(drawn(profiles[kinds], kinds, rng), reference, copy=True)).mean() > 0.98
+
+
+def test_a_rare_stranger_is_found_among_known_types():
+    rng, kinds = np.random.default_rng(0), np.repeat(np.arange(4), [300, 200, 100, 15])
+    profiles = profiles_of(4, 200, rng)
+    reference = cs.Reference.from_anndata(drawn(profiles[kinds[:-15]], kinds[:-15], rng), "type")
+    new = cs.pp.map_query(drawn(profiles[kinds] + rng.normal(0, 0.3, 200), kinds, rng), reference, copy=True)
+    assert list(new.obs["condo_label"].isna()) == list(kinds == 3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_four_samples_of_an_unknown_kind_are_in_doubt():
+    rng, kinds = np.random.default_rng(0), np.arange(24) % 3
+    profiles = profiles_of(4, 300, rng)
+    reference = cs.Reference.from_anndata(drawn(profiles[kinds], kinds, rng), "type")
+    known, unknown = (
+        cs.pp.map_query(drawn(profiles[[kind] * 4], np.full(4, kind), rng), reference, copy=True) for kind in (0, 3)
+    )
+    assert right(known).all()
+    assert unknown.obs["condo_confidence"].max() < 0.7 < known.obs["condo_confidence"].min()
+
+
 def test_a_reference_of_one_label_tells_its_own_type_from_another(atlas):
     reference = cs.Reference.from_anndata(atlas[atlas.obs["type"] == "CD4 T"], "type")
     new = cs.pp.map_query(tissue([30, 90, 0, 0, 0], "new", bias=0.2), reference, copy=True)
@@ -401,6 +448,15 @@ def test_real_cells_get_their_labels_and_a_line_that_the_reference_lacks_gets_no
     label = benchmark["mapped"](old[old.obs["truth"] != "A549"], new).obs["condo_label"]
     commonest = label.astype(object).fillna("none").groupby(new.obs["truth"].to_numpy()).agg(lambda own: own.mode()[0])
     assert dict(commonest) == {line: line for line in old.obs["truth"]} | {"A549": "none"}
+
+
+def test_stimulated_t_cells_of_a_protein_panel_keep_their_label(data_folder):
+    adata = ad.read_h5ad(data_folder / "asap_pbmc_protein.h5ad")[::3]
+    logs = np.log1p(dense(adata.X).astype(float))
+    adata = ad.AnnData(logs - logs.mean(axis=1, keepdims=True), adata.obs.rename(columns={"cell_type": "type"}))
+    old, new = (adata[adata.obs["batch"] == name].copy() for name in ("c1", "c4"))
+    cs.pp.map_query(new, cs.Reference.from_anndata(old, "type"))
+    assert right(new)[new.obs["type"] == "Tcell"].mean() > 0.8
 
 
 def test_genes_of_other_names_point_to_gene_symbols():

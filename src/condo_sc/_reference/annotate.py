@@ -16,10 +16,11 @@ from .._stats.sample import members, thin
 from .._summary.summary import Summary
 from .._utils.messages import progress
 from .axes import Axes, View, components, project, sample
+from .clusters import Clusters
 from .groups import Groups
 from .measured import empty_cells
 from .mixture import Mixture
-from .strangers import chance_of_stranger, cluster
+from .strangers import chance_of_stranger
 
 UNLABELLED, FOREIGN = -1, -2
 """In place of a label's number: a cell that has none, and one whose given label the reference lacks."""
@@ -78,19 +79,20 @@ def annotate(query: Query, axes: Axes, reference: Groups) -> Annotation:
             own, given, batch = points[cells], query.given[cells], query.batch[cells[0]]
             view = views[panel[batch]]
             effect = _effect(query.by_batch, batch, reference, np.searchsorted(shared, view.genes), view)
-            if genes is None:
+            if clusters is None or genes is None:
                 if not len(known := chosen[given[chosen] >= 0]):
                     continue
                 model = Mixture.fit(own[known], given[known], view, effect)
             else:
                 measured = np.flatnonzero(query.measured[batch])
                 fit = partial(Mixture.fit, view=view, effect=effect)
-                judge = partial(chance_of_stranger, np.bincount(clusters), genes[:, measured], reference.take(measured))
-                model, strange = _fit(own[chosen], given[chosen], clusters[chosen], fit, judge)
+                judge = partial(chance_of_stranger, clusters, genes[:, measured], reference.take(measured))
+                model, strange = _fit(own[chosen], given[chosen], clusters.of_cells[chosen], fit, judge)
                 free = given == UNLABELLED
                 likeliest, chance = model.labels(own[free])
-                labels[cells[free]] = np.where(strange[clusters[free]] > 0.5, -1, likeliest)
-                confidence[cells[free]] = chance * (1 - strange[clusters[free]])
+                strange = strange[clusters.of_cells[free]]
+                labels[cells[free]] = np.where(strange > 0.5, -1, likeliest)
+                confidence[cells[free]] = chance * (1 - strange)
             points[cells] = model.place(own, labels[cells], axes)
     return Annotation(labels, confidence, points.astype(np.float32))
 
@@ -121,7 +123,7 @@ def _fit(
 
 def _batches(
     query: Query, batches: list[np.ndarray], n_labels: int
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]]:
+) -> Iterator[tuple[np.ndarray, np.ndarray, Clusters | None, np.ndarray | None]]:
     """Each batch's cells, those of them to learn from and, if some need a label, their clusters and mean genes."""
     own = _own_points(query, sample(batches)) if (query.given == UNLABELLED).any() else np.empty((0, 0))
     waiting, groups, n_groups = [], np.full(len(query.batch), -1), 0
@@ -129,17 +131,17 @@ def _batches(
         # Cells with a label are sampled apart, so that a few among many are not missed.
         chosen = np.concatenate([thin(part, _CELLS_PER_BATCH) for part in members(query.given[cells] >= 0).values()])
         if (query.given[cells] == UNLABELLED).any():
-            clusters = cluster(own[cells], chosen, n_labels)
-            groups[cells] = n_groups + clusters
+            clusters = Clusters.cut(own[cells], chosen, n_labels)
+            groups[cells] = n_groups + clusters.of_cells
             waiting.append((cells, chosen, clusters, n_groups))
-            n_groups += clusters.max() + 1
+            n_groups += len(clusters.sizes)
         else:
-            yield cells, chosen, cells[:0], None
+            yield cells, chosen, None, None
         if waiting and (cells is batches[-1] or n_groups * len(query.columns) > _ENTRIES_PER_PASS):
             ascending = np.sort(query.columns)
             moments = query.matrix.moments(groups, int(n_groups), ascending)
             for part, chosen, clusters, first in waiting:
-                summary = Summary.whole(np.bincount(clusters), moments[first : first + clusters.max() + 1])
+                summary = Summary.whole(clusters.sizes, moments[first : first + len(clusters.sizes)])
                 yield part, chosen, clusters, Groups.of(summary).mean[:, np.searchsorted(ascending, query.columns)]
             waiting, groups, n_groups = [], np.full(len(query.batch), -1), 0
 

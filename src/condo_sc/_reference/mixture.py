@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import entr, softmax
 
 from .._matrix.threads import spans
-from .._stats.gaussians import chances, log_densities, nearness
+from .._stats.gaussians import EFFECTIVE_AXES, chances, log_densities, nearness
 from .axes import Axes, View
 
 # A fit ends once the cells' centres move by less than this squared distance.
@@ -27,7 +27,7 @@ _SHIFT, _BEND, _SMALLEST_EFFECT = 0.2, 0.4, 0.005
 _ALONG_LABELS = 0.04
 # The effect tells the variance of a move only to within a log-normal multiple, which is summed over at these points.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
-MULTIPLES, LOG_WEIGHTS = np.exp(1.25 * _NODES), np.log(_WEIGHTS / _WEIGHTS.sum())
+_MULTIPLES, _LOG_WEIGHTS = np.exp(1.25 * _NODES), np.log(_WEIGHTS / _WEIGHTS.sum())
 # The gain's variance under a large effect, and the effect at which it is half of that.
 _GAIN_VARIANCE, _HALF_EFFECT = 0.16, 0.2
 # The priors: no shift, in labels; the reference's spread, in cells.
@@ -36,13 +36,15 @@ _SHIFT_PRIOR, _SPREAD_PRIOR = 0.02, 10.0
 _SMALLEST_GAIN, _LARGEST_STRETCH = 0.4, 3.0
 # Labels that are fewer deviations apart than this may be one population that is cut in two.
 _DISTINCT = 5.0
-# Errors are shared by axes and by cells. So a cell counts as this many axes, and a batch as this many cells.
-_INDEPENDENT_AXES, _INDEPENDENT_CELLS = 10, 2
-# The power of a label's share in a cell's odds. At one, a common label would take the cells of a rare neighbour.
+# Cells stray further from their label than a Gaussian says, however well its covariance is known.
+_TAILS = 30
+# The power of a label's share in choosing labels. At one, a common label would take the cells of a rare neighbour.
 _SAY_OF_SHARES = 0.25
+# A cell's own label is among those that the shares count. In a batch of this size they have half their say.
+_HALF_SAY_CELLS = 20
 # Two fits count as one by the chance that they agree on this many cells.
 _COMPARED_CELLS = 10
-_NEAREST_STARTS, _MOST_MOVED, _CELLS_AT_ONCE = 2, 200, 2**15
+_NEAREST_STARTS, _MOST_MOVED, _CELLS_AT_ONCE = 4, 200, 2**15
 
 
 class Posterior(NamedTuple):
@@ -68,13 +70,12 @@ class Fit(NamedTuple):
         """(cells, labels) at the posterior's centres, with the shares raised to a `power`."""
         return chances(log_densities(points, self.posterior.centres, power * np.log(self.shares), self.factor))
 
-    def predict(self, points: np.ndarray, dof: float) -> np.ndarray:
-        """(cells, labels) chances over all likely centres, and over covariances estimated with `dof` degrees."""
+    def log_likelihoods(self, points: np.ndarray, dof: float) -> np.ndarray:
+        """(cells, labels) over all likely centres and with tails of `dof` degrees, but for a constant in each row."""
         trust = _trust(points)
         variance = self.factor / trust + self.shares @ self.posterior.variances
         squares = cdist(points / np.sqrt(variance), self.posterior.centres / np.sqrt(variance), "sqeuclidean")
-        log_t = -(dof + trust * len(variance)) / 2 * np.log1p(squares / dof)
-        return chances(log_t + _SAY_OF_SHARES * np.log(self.shares))
+        return -(dof + trust * len(variance)) / 2 * np.log1p(squares / dof)
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class _Prior:
     def of(cls, view: View, whiten: np.ndarray, effect: float) -> "_Prior":
         means, effect = view.means @ whiten, effect + _SMALLEST_EFFECT
         moves = effect * (_SHIFT + _BEND * nearness(means)) + np.diag(1 / view.sizes)
-        scales = MULTIPLES[:, None, None] * (1 + _ALONG_LABELS * means.var(axis=0))
+        scales = _MULTIPLES[:, None, None] * (1 + _ALONG_LABELS * means.var(axis=0))
         gain_variance = _GAIN_VARIANCE * effect / (effect + _HALF_EFFECT)
         return cls(means, means - view.origin @ whiten, moves, scales, gain_variance)
 
@@ -111,7 +112,7 @@ class _Prior:
         growth = np.maximum((inverse * arms * gaps).sum(axis=(1, 2)) / precision, _SMALLEST_GAIN - 1)
         rest = gaps - growth[:, None, None] * arms
         misfit = (inverse * rest**2 - np.log(inverse)).sum(axis=(1, 2)) + growth**2 / self.gain_variance
-        evidence = LOG_WEIGHTS - _trust(found) * (misfit + np.log(precision)) / 2
+        evidence = _LOG_WEIGHTS - _trust(found) * (misfit + np.log(precision)) / 2
 
         weights, reach = softmax(evidence), self.moves[:, held] @ basis
         scales = weights[:, None, None] * self.scales
@@ -125,24 +126,29 @@ class _Prior:
         sizes, found = _sizes_and_means(points, belongs)
         # One population's gap may as well be another type as a batch effect, however many cells show it. The evidence
         # is in populations whose gaps agree, and grows steeply with their number. Labels that were given add to it.
-        evidence = np.square(sizes / len(points)).sum() ** -3 + n_given
+        evidence = _populations(sizes) ** 3 + n_given
         posterior = self.given(found, 1 / (factor * ((1 + len(points) / evidence) / sizes + 1 / HALF_WEIGHT_CELLS)))
         squares = np.square(points).sum() + sizes @ (posterior.centres * (posterior.centres - 2 * found)).sum(axis=1)
         factor = (squares / points.shape[1] + _SPREAD_PRIOR) / (len(points) + _SPREAD_PRIOR)
         return Fit(posterior, (sizes + 0.5) / (sizes + 0.5).sum(), factor)
 
-    def objective(self, points: np.ndarray, belongs: np.ndarray, fit: Fit) -> float:
-        """A lower bound on the log marginal likelihood, up to a constant."""
+    def objective(self, points: np.ndarray, belongs: np.ndarray, fit: Fit, n_counted: float) -> float:
+        """A lower bound on the log marginal likelihood, up to a constant, if the batch counts as so many cells."""
         sizes, found = _sizes_and_means(points, belongs)
         within = np.square(points).sum() - sizes @ np.square(found).sum(axis=1)
         cells = entr(belongs).sum() + sizes @ np.log(fit.shares)
         cells -= (within / fit.factor + points.size * np.log(fit.factor)) / 2
-        weight = 1 / (1 + len(points) / _INDEPENDENT_CELLS)
+        weight = 1 / (1 + len(points) / n_counted)
         return float(_trust(points) * weight * cells + self.given(found, weight * sizes / fit.factor).log_evidence)
 
 
 def _trust(points: np.ndarray) -> float:
-    return min(_INDEPENDENT_AXES / points.shape[1], 1)
+    return min(EFFECTIVE_AXES / points.shape[1], 1)
+
+
+def _populations(sizes: np.ndarray) -> float:
+    """The number of equal populations that has the same entropy, in which small ones beside a large one still count."""
+    return float(np.exp(entr(sizes / sizes.sum()).sum()))
 
 
 def _sizes_and_means(points: np.ndarray, belongs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -159,7 +165,9 @@ class Mixture:
     effect: float
     """The size of the batch effect outside the axes."""
     dof: float
-    """Of the reference's covariance."""
+    """Of the cells' t distribution: those of the reference's covariance, if they are few."""
+    say: float
+    """The power of a label's share in a cell's probability, which is one unless the batch has few cells."""
     fits: list[Fit]
     weights: np.ndarray
     """The probability of each of the `fits`."""
@@ -181,7 +189,7 @@ class Mixture:
             gaps, even = points.mean(axis=0) - means, np.full(len(means), 1 / len(means))
             shifts = [0, gaps.mean(axis=0), *gaps[np.argsort(np.square(gaps).sum(axis=1))[:_NEAREST_STARTS]]]
             starts = [Fit(Posterior(means + shift, np.zeros_like(means)), even) for shift in shifts]
-        fits, objectives, labels = [], [], []
+        fits, memberships = [], []
         for fit in starts:
             for _ in range(_ITERATIONS):
                 belongs, before = fit.chances(points), fit.posterior.centres
@@ -190,26 +198,33 @@ class Mixture:
                 if fit.shares @ np.square(fit.posterior.centres - before).sum(axis=1) < _TOLERANCE:
                     break
             fits.append(fit)
-            objectives.append(prior.objective(points, belongs, fit))
-            labels.append(belongs.argmax(axis=1))
+            memberships.append(belongs)
+        # Cells of one population share their errors. Only those populations count that every fit finds.
+        n_counted = 1 + min(_populations(belongs.sum(axis=0)) for belongs in memberships) ** 2
+        objectives = [prior.objective(points, *pair, n_counted) for pair in zip(memberships, fits, strict=True)]
         # An explanation is no likelier for being reached from several starts.
+        labels = [belongs.argmax(axis=1) for belongs in memberships]
         copies = ((1 - cdist(labels, labels, "hamming")) ** _COMPARED_CELLS).sum(axis=1)
-        weights, dof = softmax(objectives - np.log(copies)), max(view.sizes.sum() - len(means), 1)
-        return cls(whiten, means, effect, dof, fits, weights, fits[np.argmax(objectives)])
+        weights, dof = softmax(objectives - np.log(copies)), np.clip(view.sizes.sum() - len(means), 1, _TAILS)
+        say = max(len(points) / (len(points) + _HALF_SAY_CELLS), _SAY_OF_SHARES)
+        return cls(whiten, means, effect, dof, say, fits, weights, fits[np.argmax(objectives)])
 
     def chances(self, points: np.ndarray) -> np.ndarray:
         """(cells, labels) by the best fit."""
         return self.best.chances(points @ self.whiten, 2 * _SAY_OF_SHARES)
 
     def labels(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell's likeliest label, and its probability over all fits."""
+        """Each cell's label, which is chosen to be fair to rare ones, and its probability over all fits."""
         label, chance = np.empty(len(points), int), np.empty(len(points))
         for span in spans(len(points), _CELLS_AT_ONCE):
             whitened = points[span] @ self.whiten
-            total = np.zeros((len(whitened), len(self.means)))
+            votes, posterior = np.zeros((2, len(whitened), len(self.means)))
             for fit, weight in zip(self.fits, self.weights, strict=True):
-                total += weight * fit.predict(whitened, self.dof)
-            label[span], chance[span] = total.argmax(axis=1), total.max(axis=1)
+                densities, shares = fit.log_likelihoods(whitened, self.dof), np.log(fit.shares)
+                votes += weight * chances(densities + _SAY_OF_SHARES * shares)
+                posterior += weight * chances(densities + self.say * shares)
+            label[span] = votes.argmax(axis=1)
+            chance[span] = posterior[np.arange(len(votes)), label[span]]
         return label, np.minimum(chance, 1)
 
     @property
