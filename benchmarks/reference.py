@@ -3,6 +3,7 @@
 Usage: python benchmarks/reference.py FOLDER [STUDY ...]
 
 FOLDER holds the studies as h5ad files of counts. The largest batch is the reference and the others are the query.
+A study whose name ends in "+panel" is cut to few genes with few counts, as an in-situ assay gives them.
 Shares are means over types, and a cell with no label counts as wrong. The last table sets the confidence of
 the labels that were given beside the share that is right, also for small queries of bulk samples.
 """
@@ -17,7 +18,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from sklearn.decomposition import PCA
-from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import NearestNeighbors
 
 import condo_sc as cs
 
@@ -31,18 +33,39 @@ STUDIES = {
     "onek1k": ("batch", "cell_type", None, ["bmem", "cd4nc"]),
     "worm_embryo": ("batch", "cell_type", "size", []),
     "cortex_interneurons": ("batch", "cell_type", None, []),
+    "asap_pbmc_protein": ("batch", "cell_type", None, ["Bcell", "Myeloid"]),
+    "mesc_2batches": ("batch", "cell_type", None, ["lif"]),
+    "pancreas_donors+panel": ("donor", "cell_type", None, ["alpha", "beta", "ductal", "endothelial"]),
+    "kang_ifnb": ("batch", "cell_type", None, ["B cells"]),
+    "tal1_chimera": ("batch", "cell_type", None, ["Endothelium"]),
+    "baron_species+panel": ("batch", "cell_type", None, ["alpha", "beta", "ductal", "endothelial"]),
 }
+PANEL_GENES, PANEL_COUNTS, SMALL_QUERY = 250, 100, 50
+
+
+def panel(adata, label):
+    """The genes that stand out most in each type, with their counts thinned."""
+    counts = np.rint(adata.X.toarray()).astype(int)
+    logs = np.log1p(1e4 * counts / counts.sum(axis=1, keepdims=True))
+    means = pd.DataFrame(logs).groupby(adata.obs[label].to_numpy(str)).mean().to_numpy()
+    ranked = np.argsort((means.mean(axis=0) - means) / (logs.std(axis=0) + 0.3), axis=1)
+    counts = counts[:, pd.unique(ranked.T.ravel())[:PANEL_GENES]]
+    depth = pd.Series(counts.sum(axis=1)).groupby(adata.obs["batch"].to_numpy(str)).transform("median").to_numpy()
+    counts = np.random.default_rng(0).binomial(counts, np.minimum(PANEL_COUNTS / depth, 1)[:, None])
+    return ad.AnnData(sp.csr_matrix(counts), adata.obs)[counts.sum(axis=1) >= 5].copy()
 
 
 def load(folder, study, batch, label, library):
     """Log-normalised singlets of the types that have 30 cells, on the highly variable genes if some are marked."""
-    adata = ad.read_h5ad(Path(folder) / f"{study}.h5ad")
+    adata, total = ad.read_h5ad(Path(folder) / f"{study.removesuffix('+panel')}.h5ad"), 1e4
+    if study.endswith("+panel"):
+        adata, total = panel(adata, label), PANEL_COUNTS
     sizes = adata.obs[library].to_numpy(float) if library else np.asarray(adata.X.sum(axis=1)).ravel()
     counts = adata.X[:, adata.var["highly_variable"].to_numpy()] if "highly_variable" in adata.var else adata.X
     obs = pd.DataFrame({"batch": adata.obs[batch].astype(str), "truth": adata.obs[label].astype(str)})
     common = obs.groupby("truth")["truth"].transform("size") >= 30
     keep = (common & (adata.obs.get("demuxlet_cls", "SNG") == "SNG")).to_numpy()
-    values = sp.csr_matrix(sp.diags(1e4 / sizes) @ counts, dtype=np.float32).log1p()
+    values = sp.csr_matrix(sp.diags(total / sizes) @ counts, dtype=np.float32).log1p()
     whole = ad.AnnData(values[keep], obs=obs[keep])
     largest = (whole.obs["batch"] == whole.obs["batch"].mode()[0]).to_numpy()
     held = whole.obs["truth"][largest].value_counts()
@@ -103,6 +126,15 @@ def sorted_cells(atlas, query):
     return [calls(mapped(reference, batch[batch.obs["truth"] == name])) for name in sizes.index[sizes >= 30]]
 
 
+def few_cells(atlas, query, n_queries=5):
+    """The calls for small draws from the query's batches."""
+    rng, reference, found = np.random.default_rng(0), cs.Reference.from_anndata(atlas, "truth"), []
+    for name in rng.choice(query.obs["batch"], n_queries):
+        batch = query[query.obs["batch"] == name]
+        found.append(calls(mapped(reference, batch[rng.permutation(batch.n_obs)[:SMALL_QUERY]])))
+    return pd.concat(found)
+
+
 def few_samples(adata, n_queries=60):
     """The calls for queries of 2 to 8 samples of one batch on a reference of another. Half hold a single label."""
     rng, pairs, found = np.random.default_rng(0), [], []
@@ -128,18 +160,20 @@ def calibration(studies):
     return sums.assign(confidence=sums["confidence"] / sums["share"], right=sums["right"] / sums["share"])
 
 
-def score(atlas, query, result, alone):
+def score(atlas, query, result, alone, small):
     truth = query.obs["truth"].to_numpy(str)
     label, types = result.obs["condo_label"], atlas.obs["truth"].to_numpy(str)
     pca = PCA(30, random_state=0).fit(atlas.X.toarray())
     before = pca.transform(atlas.X.toarray()), pca.transform(query.X.toarray())
+    logistic = LogisticRegression(max_iter=1000, class_weight="balanced").fit(before[0], types)
     after = mapped(atlas, atlas, "truth").obsm["X_condo"], result.obsm["X_condo"]
     right, sure = label.astype(str).to_numpy() == truth, result.obs["condo_confidence"].to_numpy() > 0.9
     return {
         "right": by_type(right, query),
         "unlabelled": by_type(label.isna(), query),
         "sorted": np.mean([one["right"].mean() for one in alone]),
-        "10 neighbours": by_type(KNeighborsClassifier(10).fit(before[0], types).predict(before[1]) == truth, query),
+        "small": small["right"].mean(),
+        "logistic": by_type(logistic.predict(before[1]) == truth, query),
         "sure": sure.mean(),
         "right if sure": right[sure].mean(),
         "mixing before": mixing(*before, types, truth),
@@ -156,12 +190,13 @@ def left_out(atlas, query, name):
 
 
 if __name__ == "__main__":
-    whole, lacking, queries = {}, {}, {"mixed": [], "sorted": []}
+    whole, lacking, queries = {}, {}, {"mixed": [], "sorted": [], "small": []}
     for study in sys.argv[2:] or STUDIES:
         *columns, distinct = STUDIES[study]
         atlas, query = load(sys.argv[1], study, *columns)
-        result, alone = mapped(atlas, query), sorted_cells(atlas, query)
-        whole[study] = score(atlas, query, result, alone)
+        result, alone, small = mapped(atlas, query), sorted_cells(atlas, query), few_cells(atlas, query)
+        whole[study] = score(atlas, query, result, alone, small)
+        queries["small"].append(small)
         queries["mixed"].append(calls(result))
         queries["sorted"].append(pd.concat(alone))
         for name in np.unique(query.obs["truth"]):
