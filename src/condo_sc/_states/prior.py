@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._stats.gaussians import nearness
+from .._stats.regress import indicators
 
 # About what composition alone leaves outside the axes, so no smaller effect can be told from none.
 _SMALLEST_EFFECT = 0.002
@@ -83,15 +84,16 @@ class Prior:
 
 
 def _factors_of_columns(products: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
-    """A column's variance is how much more alike two batches are if they share its level."""
-    n, parts = len(products), []
-    for level in columns:
-        same = level == level[:, None]
-        if (pairs := same & ~np.eye(n, dtype=bool)).any() and not same.all():
-            variance = max(products[pairs].mean() - products[~same].mean(), 0)
-            indicators = level[:, None] == np.unique(level)
-            parts.append(np.sqrt(variance) * (indicators - indicators.mean(axis=0)))
-    if not parts:
+    """What the batches of each level have in common, by the mean product of two batches for each pair of levels."""
+    n = len(products)
+    shared, centre = np.zeros((n, n)), np.eye(n) - 1 / n
+    for level in sorted((one for one in columns if 1 < len(np.unique(one)) < n), key=lambda one: len(np.unique(one))):
+        inside = indicators(level)
+        # A batch's product with itself holds its own move too, so it counts only if the level has no other.
+        counted = 1 - np.diag(inside @ inside.sum(axis=0) > 1)
+        means = inside.T @ ((products - shared) * counted) @ inside / (inside.T @ counted @ inside)
+        shared += centre @ inside @ means @ inside.T @ centre
+    if not shared.any():
         return np.empty((n, 0))
-    axes, lengths, _ = np.linalg.svd(np.hstack(parts), full_matrices=False)
-    return (axes * lengths)[:, lengths > 1e-6 * lengths[0]][:, :_FACTORS]
+    variances, axes = (part[..., -_FACTORS:] for part in np.linalg.eigh(shared))
+    return (axes * np.sqrt(np.abs(variances)))[:, variances > 1e-6 * np.abs(variances).max()]
