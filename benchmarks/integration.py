@@ -185,17 +185,17 @@ def scib(adata, points):
     return bio | mixed | {"bio": np.mean(list(bio.values())), "batch": np.mean(list(mixed.values()))}
 
 
-def cases(folder, kind):
+def cases(folder, kind, first_seed=0):
     if kind == "small":
         raw = ad.read_h5ad(folder / "pancreas_donors.h5ad")
-        for seed in range(100, 108):
+        for seed in range(100 + first_seed, 108 + first_seed):
             yield "as it is", seed, (adata := small_study(raw, seed))
             yield "skewed", seed, skew(adata, seed)
         return
     for name in STUDIES:
         adata = read(folder, name)
         makers = {"as it is": lambda adata, _: adata, "skewed": skew} | ({} if kind == "scib" else {"dealt": deal})
-        for (design, make), seed in product(makers.items(), range(1 if kind == "scib" else 3)):
+        for (design, make), seed in product(makers.items(), first_seed + np.arange(1 if kind == "scib" else 3)):
             one = make(adata, seed)
             one = one[np.sort(np.random.default_rng(seed).permutation(one.n_obs)[:MOST_CELLS])].copy()
             if design == "dealt" and one.n_obs < 250:

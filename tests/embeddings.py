@@ -15,7 +15,7 @@ def pca(adata):
 
 def shifted(adata):
     """Each type of each batch is moved onto the type's mean."""
-    values, kind, batch = adata.to_df(), adata.obs["truth"], adata.obs["batch"]
+    values, kind, batch = pd.DataFrame(adata.X.toarray(), adata.obs_names), adata.obs["truth"], adata.obs["batch"]
     own, common = (values.groupby(keys, observed=True).transform("mean") for keys in ([kind, batch], kind))
     return _components((values - own + common).to_numpy())
 

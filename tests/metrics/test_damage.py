@@ -3,6 +3,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from cell_types import make_cells
 from embeddings import laid_on, pca, shifted
 
@@ -59,6 +60,54 @@ def test_an_embedding_that_drops_only_noise_is_seldom_flagged():
         axes = np.linalg.svd(others - others.mean(axis=0), full_matrices=False)[2][:30]
         flagged += len(check(adata, adata.X @ axes.T).fused) > 0
     assert flagged <= 2
+
+
+def with_relatives(sizes, seed):
+    """Type 1 is type 0 with a few more genes on. Every other type responds to each batch by more than that."""
+    adata = make_cells([[row[0] + row[1], *row[2:]] for row in sizes], seed, effect=0.2)
+    rng, values, obs = np.random.default_rng(seed), adata.X.toarray(), adata.obs
+    kind, batch = (obs[key].cat.codes.to_numpy() for key in ("truth", "batch"))
+    second = (kind == 0) & (obs.groupby("batch", observed=True).cumcount() >= np.array(sizes)[batch, 0]).to_numpy()
+    values[second, :12] += 1.2
+    responses = rng.normal(0, 0.2, (len(sizes), kind.max() + 1, adata.n_vars))
+    responses[:, 0] = 0
+    adata.X = sp.csr_matrix(np.maximum(values + responses[batch, kind] * (values > 0), 0), dtype=np.float32)
+    adata.obs["truth"] = pd.Categorical([f"t{one}" for one in kind + (kind > 0) + second])
+    return adata
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_relatives_that_one_batch_tells_apart_are_seen_beside_larger_responses(seed):
+    adata = with_relatives([[100, 100, 150, 150, 150], [100, 0, 150, 150, 150]], seed)
+    assert not len(check(adata, shifted(adata)).fused)
+    result = check(adata, laid_on(adata, "t1", "t0"))
+    kind = types(adata, result)
+    assert {frozenset(kind[list(pair)]) for pair in result.fused["fused_with"].items()} == {frozenset(["t0", "t1"])}
+    for one, row in result.fused.iterrows():
+        assert {int(gene) for gene in row["higher" if kind[one] == "t1" else "lower"].split(", ")} <= set(range(12))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_slight_blur_of_every_type_counts_and_that_of_a_few_does_not(seed):
+    adata = make_cells([[40] * 16] * 2, seed)
+    kind, strays = adata.obs["truth"].cat.codes.to_numpy(), np.flatnonzero(np.arange(adata.n_obs) % 20 == 0)
+    for blurred, flagged in [(16, True), (1, False)]:
+        points, own = shifted(adata), strays[kind[strays] < blurred]
+        points[own] = points[(own + 41) % adata.n_obs]
+        result = check(adata, points)
+        assert bool(len(result.fused)) == flagged
+        assert (result.fused["foreign_after"] - result.fused["foreign_before"] > result.limit).all()
+
+
+def test_windows_of_a_continuum_that_are_slid_over_each_other():
+    rng, batch = np.random.default_rng(0), np.repeat(np.arange(3), 300)
+    time = batch + rng.random(len(batch))
+    values = rng.normal(size=(len(batch), 100)) + np.outer(10 * time, np.eye(100)[0])
+    adata = ad.AnnData(values, obs=pd.DataFrame({"batch": batch.astype(str)}).rename(index=str))
+    assert not len(check(adata, values[:, :30]).fused)
+    slid = check(adata, values[:, :30] - np.outer(10 * batch, np.eye(30)[0])).fused
+    assert len(slid)
+    assert all("0" in (genes.split(", ")[0] for genes in sides) for sides in slid[["higher", "lower"]].to_numpy())
 
 
 def test_fusing_two_private_types_leaves_each_batch_its_own_neighbours():

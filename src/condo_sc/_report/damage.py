@@ -7,7 +7,7 @@ import pandas as pd
 
 from .. import pl
 from .._utils.messages import listing
-from ..metrics._damage import FUSED, Damage
+from ..metrics._damage import Damage
 from .markup import Html, figure, note, table, tag
 
 _LISTED_MOVES, _NAMED_GENES = 8, 3
@@ -20,8 +20,8 @@ def damage_section(damage: Damage) -> Iterator[Html]:
         "p",
         f"{f'{n_sampled:,} of the' if n_sampled < n_cells else 'All'} {n_cells:,} cells were cut into "
         f"{len(damage.clusters)} clusters by their uncorrected values. Two clusters are of different kinds if they "
-        "differ by more than the parts of one population do, and by more than these batches typically make like cells "
-        "differ. The embedding is judged as it is stored, beside a PCA of the uncorrected cells.",
+        "differ by more than the parts of one population do, either within a batch or beyond what these batches do to "
+        "like cells. The embedding is judged as it is stored, beside a PCA of the uncorrected cells.",
     )
     caption = (
         "A row for each cluster, with its markers. Left: its cells in each batch, and how far they moved beyond the "
@@ -38,7 +38,7 @@ def damage_section(damage: Damage) -> Iterator[Html]:
 def fusion(damage: Damage, cluster: int) -> str:
     row = damage.clusters.loc[cluster]
     return (
-        f"Cluster {_name(damage, cluster)} now lies among cluster {_name(damage, row['fused_with'])}: its neighbours "
+        f"Cluster {_name(damage, cluster)} now mixes with cluster {_name(damage, row['fused_with'])}: its neighbours "
         f"of another kind went from {row['foreign_before']:.0%} to {row['foreign_after']:.0%}."
     )
 
@@ -54,12 +54,12 @@ def _change(row: pd.Series) -> str:
 
 def _fused(damage: Damage) -> Iterator[Html]:
     yield tag("h3", "Fused clusters")
-    rule = f"gained over {FUSED:.0%} of its neighbours from other kinds"
+    rule = f"gained over {damage.limit:.0%} of its neighbours from other kinds"
     if not len(damage.fused):
         yield tag(
             "p",
-            f"No cluster {rule}. That is no proof: close relatives, types of a few cells, and a wrong match of a whole "
-            "batch can go unseen.",
+            f"No kind of cells {rule}. That is no proof: types of a few cells, close relatives that no batch holds "
+            "together, and a batch that slid along a continuum can go unseen.",
         )
         return
     holders = damage.moves[damage.moves["fused"]].sort_values("n_sampled", ascending=False, kind="stable")

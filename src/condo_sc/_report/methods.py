@@ -11,7 +11,6 @@ from .._fit.method import method_of
 from .._utils.messages import listing
 from .._utils.version import __version__
 from ..metrics._cells import inferred_columns
-from ..metrics._damage import FUSED
 from .evidence import Assessment
 from .markup import Html, bullets, note, tag
 
@@ -111,8 +110,9 @@ def _sentences(adata: AnnData, correction: Correction, evidence: Assessment | No
         yield f"{how} on {len(evidence.cells):,} {noun}, the correction changed {', '.join(changes)}."
     if (damage := evidence.damage) is not None:
         yield (
-            f"Of {len(damage.clusters)} clusters of the uncorrected {noun}, {len(damage.fused) or 'none'} gained over "
-            f"{FUSED:.0%} of their neighbours from clusters that differed from them by more than the batch effect."
+            f"Of {len(damage.clusters)} clusters of the uncorrected {noun}, {len(damage.fused) or 'none'} belonged to "
+            f"a kind that gained over {damage.limit:.0%} of its neighbours from clusters that differed from it by more "
+            "than the batch effect, and shared in that gain."
         )
     for one in evidence.separations:
         if not one.too_few:

@@ -23,8 +23,11 @@ from ._markers import Markers
 from ._pair import Pair, find_pair
 from ._scores import N_NEIGHBORS, nearest, same_neighbors
 
-FUSED = 0.1
-"""A cluster is fused if the share of its neighbours that are of another kind rose by more than this."""
+# Rises in the share of neighbours that are of another kind. One kind's is noisy, and must be large to count alone. The
+# mean of all kinds is not, and once that has risen, the clusters that carry the rise count too.
+_ALONE, _IN_THE_MEAN, _CARRYING = 0.2, 0.01, 0.05
+# A kind of fewer cells counts for that much less, since a few neighbours decide its share.
+_WHOLE_KIND = 2 * N_NEIGHBORS
 FEWEST_OF_A_BATCH = 5
 """With fewer cells, a batch's part of a cluster has no move, and is not called fused."""
 _SHARES = ["foreign_before", "foreign_after"]
@@ -51,6 +54,9 @@ class Damage:
     ``share`` of the cluster, the ``batches`` that hold them, and their ``markers`` against cells that have one."""
     cells: pd.DataFrame
     """A row for each sampled cell: its ``batch``, its ``cluster`` and its two foreign shares."""
+    limit: float
+    """The rise in the foreign share, of a cluster and of its kind, above which it is fused. It is 0.2, or 0.05 if the
+    embedding is worse than the PCA in the mean over all kinds."""
 
     @property
     def fused(self) -> pd.DataFrame:
@@ -78,7 +84,7 @@ def damage(
     """Find the kinds of cells that a stored embedding has fused, without labels and without fitting it again.
 
     It clusters the uncorrected cells, and asks which clusters differ by more than a batch effect explains. A cluster is
-    fused if the embedding gives its cells more neighbours from those than an uncorrected PCA does, by over one in ten.
+    fused if the embedding gives its cells clearly more neighbours from those than an uncorrected PCA does.
     After :func:`condo_sc.pp.integrate` it needs no argument but `adata`. Nothing is written, and nothing is random.
 
     Parameters
@@ -153,10 +159,12 @@ def find_damage(pair: Pair, max_cells: int | None, conditions: Sequence[str] | N
 
     batches = _batches(pair, sample, plain, cells, unmatched)
     genes = _Genes.of(sample, clusters, cells["unmatched"].to_numpy() == 1)
-    table = _clusters(cells, genes, differ * (_links(clusters, neighbours[1]) - _links(clusters, neighbours[0])))
-    moves = _moves(sample, clusters, cells, table["fused"], batches.index)
+    gained = differ * (_links(clusters, neighbours[1]) - _links(clusters, neighbours[0]))
+    fused, limit = _fused(clusters.counts.sum(axis=1), gained.sum(axis=1) / neighbours[0].shape[1], differ)
+    table = _clusters(cells, genes, fused, gained.argmax(axis=1))
+    moves = _moves(sample, clusters, cells, table["fused"], limit, batches.index)
     listed = cells.drop(columns="unmatched").set_axis(pair.adata.obs_names[sample.index])
-    return Damage(table, batches, moves, _unmatched(cells, genes), listed.iloc[np.argsort(sample.index)])
+    return Damage(table, batches, moves, _unmatched(cells, genes), listed.iloc[np.argsort(sample.index)], limit)
 
 
 def _only_embedding(adata: AnnData) -> str:
@@ -185,6 +193,16 @@ def _links(clusters: Clusters, near: np.ndarray) -> np.ndarray:
     return np.bincount((clusters.code[:, None] * n + near).ravel(), minlength=n * n).reshape(n, n)
 
 
+def _fused(sizes: np.ndarray, lost: np.ndarray, differ: np.ndarray) -> tuple[np.ndarray, float]:
+    """Which clusters are fused, and by what limit. `lost` is each one's rise in the foreign share, summed over cells.
+
+    A cluster's kind is all those that do not differ from it, and each kind counts once in the mean.
+    """
+    kind_sizes = np.maximum(~differ @ sizes, _WHOLE_KIND)
+    limit = _CARRYING if np.average(lost / sizes, weights=sizes / kind_sizes) > _IN_THE_MEAN else _ALONE
+    return (np.minimum(lost / sizes, ~differ @ lost / kind_sizes) > limit) & (sizes >= N_NEIGHBORS), limit
+
+
 @dataclass(frozen=True)
 class _Genes:
     """Markers of the values less their batch's shift, in groups of a cluster and of having no counterpart."""
@@ -206,14 +224,13 @@ class _Genes:
         return "" if self.markers is None else self.markers.higher(these, those)
 
 
-def _clusters(cells: pd.DataFrame, genes: _Genes, gained: np.ndarray) -> pd.DataFrame:
-    """`gained` is (clusters, clusters), the neighbours of another kind that each has gained from each."""
+def _clusters(cells: pd.DataFrame, genes: _Genes, fused: np.ndarray, partners: np.ndarray) -> pd.DataFrame:
     groups = cells.groupby("cluster")
     table = groups.size().to_frame("n_sampled")
     table["markers"] = [genes.higher(genes.cluster == one, genes.cluster != one) for one in table.index]
     table[_SHARES] = groups[_SHARES].mean()
-    table["fused"] = (table["foreign_after"] - table["foreign_before"] > FUSED) & (table["n_sampled"] >= N_NEIGHBORS)
-    table["fused_with"] = pd.Series(gained.argmax(axis=1), dtype="Int64").where(table["fused"])
+    table["fused"] = fused
+    table["fused_with"] = pd.Series(partners, dtype="Int64").where(table["fused"])
     table[["higher", "lower"]] = ""
     for one, other in table["fused_with"].dropna().items():
         own, partner = genes.cluster == one, genes.cluster == other
@@ -239,14 +256,14 @@ def _batches(
 
 
 def _moves(
-    sample: Embedded, clusters: Clusters, cells: pd.DataFrame, fused: pd.Series, batches: pd.Index
+    sample: Embedded, clusters: Clusters, cells: pd.DataFrame, fused: pd.Series, limit: float, batches: pd.Index
 ) -> pd.DataFrame:
     groups = cells.groupby(clusters.piece)
     table = groups[["batch", "cluster"]].first().assign(n_sampled=groups.size())
     enough = table["n_sampled"] >= FEWEST_OF_A_BATCH
     table["moved"] = pd.Series(_distances_moved(sample, clusters)).where(enough)
     table[_SHARES] = groups[_SHARES].mean()
-    rose = table["foreign_after"] - table["foreign_before"] > FUSED
+    rose = table["foreign_after"] - table["foreign_before"] > limit
     table["fused"] = enough & rose & table["cluster"].map(fused)
     table["unmatched"] = groups["unmatched"].mean()
     return table.iloc[np.lexsort((table["cluster"], batches.get_indexer(table["batch"])))].reset_index(drop=True)
