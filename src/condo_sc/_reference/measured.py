@@ -7,23 +7,15 @@ import numpy as np
 from .._matrix import Matrix
 from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form, Operation
+from .._states.padding import padded_shares
 from .._summary.summary import Summary
-
-# A gene is due in a batch if every label detects it in this share of cells, and chance would hardly ever hide it.
-_COMMON, _CHANCE = 0.1, 1e-4
-# A batch that lacks more than this share of the genes due was padded with zeros, as an outer join does.
-_PADDED = 0.05
 
 
 def measured_genes(query: Summary, reference: Summary) -> np.ndarray:
     """(batches, genes) false where a batch has only NaN, or only the zeros that it was padded with."""
     seen, known = (one.sizes[:, None] - one.moments.missing for one in (query, reference))
     rates, found = reference.moments.nonzero / (known + 0.5), query.moments.nonzero / np.maximum(seen, 1)
-    # A shallower batch detects all genes less often.
-    usual = (found > 0) @ rates.mean(axis=0)
-    rate = rates.min(axis=0) * np.minimum(found.sum(axis=1) / np.maximum(usual, 1e-12), 1)[:, None]
-    due = (rate > _COMMON) & (seen * np.log1p(-rate) < np.log(_CHANCE))
-    padded = (due & (found == 0)).sum(axis=1) > _PADDED * due.sum(axis=1)
+    padded = padded_shares(found, seen, rates.mean(axis=0), rates.min(axis=0)) > 0
     return np.where(padded[:, None], found > 0, seen > 0)
 
 
