@@ -78,6 +78,14 @@ def test_the_order_of_cells_and_the_names_of_batches_do_not_matter():
     pd.testing.assert_frame_equal(shuffled.obs.loc[adata.obs_names, keys], adata.obs[keys])
 
 
+def test_the_order_of_genes_does_not_matter():
+    adata = cs.datasets.simulate(2000, 300)
+    shuffled = adata[:, np.random.default_rng(0).permutation(adata.n_vars)].copy()
+    for one in (adata, shuffled):
+        cs.pp.integrate(one, "batch")
+    np.testing.assert_allclose(shuffled.obsm["X_condo"], adata.obsm["X_condo"], atol=0.01)
+
+
 def test_one_batch_s_labels_are_kept_and_extended_but_not_to_strangers():
     adata = make_cells([[80, 20, 40, 0, 0], [20, 80, 20, 40, 0], [30, 30, 30, 30, 40]])
     obs = adata.obs

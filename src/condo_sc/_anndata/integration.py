@@ -102,7 +102,7 @@ def find_states(
     columns = np.flatnonzero(select_genes(source, genes) if marked is None else marked)
     probe = source.probe(parts.batches)
     source.require(probe.values, set(Kind) - set(AMOUNTS), "Depth and a few large genes would decide the states")
-    components = find_components(source.matrix, parts.codes, columns, n_comps)
+    components = find_components(source.matrix, parts.codes, columns, n_comps, source.genes.to_numpy(str))
     if not components.points.shape[1]:
         raise ValueError(f"The cells of each batch are all alike in {str(source.slot)!r}, so there are no states.")
     parts = parts.ranked(components.ranking)

@@ -188,8 +188,5 @@ def components(centred: np.ndarray, n_comps: int) -> np.ndarray:
     """(genes, axes) principal axes. NaN in `centred` becomes zero."""
     centred[np.isnan(centred)] = 0
     values = centred.astype(np.float32)
-    # The search starts from a fixed direction, so the genes are put in an order that their values alone decide.
-    order = np.argsort(np.einsum("ij,ij->j", values, values, dtype=float), kind="stable")
     with serial_blas():
-        axes = leading_axes(values.take(order, axis=1), n_comps, np.random.default_rng(0))
-    return axes[np.argsort(order)].astype(float)
+        return leading_axes(values, n_comps, np.einsum("ij,ij->j", values, values, dtype=float)).astype(float)

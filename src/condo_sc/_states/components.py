@@ -10,7 +10,7 @@ from .._matrix import Matrix
 from .._matrix.memory import InMemory
 from .._matrix.operation import Assignment, Form, Operation
 from .._stats.genes import top_genes
-from .._stats.pca import leading_axes
+from .._stats.pca import generic_directions, leading_axes
 from .._stats.sample import thin_groups
 from .._summary.summary import FEWEST_STORED
 from .._utils.messages import inform
@@ -59,12 +59,17 @@ class _Rounded(Operation):
         return self.projection.project(block).astype(self.dtype, copy=False)
 
 
-def find_components(matrix: Matrix, batch: np.ndarray, columns: np.ndarray, n_comps: int) -> Components:
-    """Axes of some ascending `columns`, enough for `n_comps`. A cell of batch -1 is projected and teaches nothing."""
+def find_components(
+    matrix: Matrix, batch: np.ndarray, columns: np.ndarray, n_comps: int, names: np.ndarray | None = None
+) -> Components:
+    """Axes of some ascending `columns`, enough for `n_comps`. A cell of batch -1 is projected and teaches nothing.
+
+    Given the `names` of all the matrix's columns, their order does not matter.
+    """
+    names = np.arange(matrix.shape[1]) if names is None else names
     nobody = Assignment(np.full(len(batch), -1))
-    # Any generic direction serves to order the cells and to start the search for axes, so it is always the same one.
-    generic = np.random.default_rng(0)
-    direction = Projection.onto(columns, np.zeros(len(columns)), generic.standard_normal((len(columns), 1)))
+    # Any generic direction serves to order the cells.
+    direction = Projection.onto(columns, np.zeros(len(columns)), generic_directions(names[columns], 1))
     key, sizes = matrix.collect(_Rounded(direction, np.float64), nobody)[:, 0], np.bincount(batch + 1)
     members = np.split(np.lexsort((key, batch)), np.cumsum(sizes)[:-1])[1:]
     ranking = np.lexsort(([key[cells[0]] for cells in members], -sizes[1:]))
@@ -84,7 +89,7 @@ def find_components(matrix: Matrix, batch: np.ndarray, columns: np.ndarray, n_co
     # More axes than a third of the cells would span single cells, which a saved map must not.
     spare = max(counts.sum() // FEWEST_STORED - n_comps, 0)
     n_between = min(_AXES_BETWEEN, len(members) - 1, spare)
-    within = leading_axes(residuals, max(n_comps, min(_AXES_WITHIN, n_comps + spare - n_between)), generic)
+    within = leading_axes(residuals, max(n_comps, min(_AXES_WITHIN, n_comps + spare - n_between)), names[columns])
     centre = counts @ means / counts.sum()
     between = _axes_between((means - centre) * np.sqrt(counts)[:, None], within, n_between)
     projection = Projection.onto(columns, centre, np.c_[within, between] if within.size else within)

@@ -37,7 +37,7 @@ def unpadded_genes(detected: np.ndarray, residuals: np.ndarray, counts: np.ndarr
     # Most often no batch misses the genes that are common on the whole, and then no clusters are needed.
     if not (residuals.any() and padded_shares(found, counts[:, None], usual, usual).any()):
         return np.ones(len(usual), bool)
-    points = residuals @ leading_axes(residuals, _KINDS, np.random.default_rng(0)).astype(residuals.dtype)
+    points = residuals @ leading_axes(residuals, _KINDS, usual).astype(residuals.dtype)
     least = usual.copy()
     for cells in members(cluster_cells(points / points.std(), _KINDS)).values():
         judges = np.bincount(batch[cells], minlength=len(counts)) @ has

@@ -72,7 +72,8 @@ class Prior:
 
     def times(self, multiples: ArrayLike) -> "Prior":
         """Without factors, their row stays as it is."""
-        return replace(self, multiples=self.multiples * np.power(multiples, [[1], [self.factors.size > 0]]))
+        used = np.array([[True], [self.factors.size > 0]])
+        return replace(self, multiples=self.multiples * np.where(used, multiples, 1))
 
     def bolder(self, boldness: float) -> list["Prior"]:
         """With a larger bend for all moves, and for the factors' alone.

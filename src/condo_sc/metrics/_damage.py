@@ -184,7 +184,7 @@ def _principal(values: np.ndarray) -> np.ndarray:
     centred = values - values.mean(axis=0)
     if not centred.any():
         return np.zeros((len(values), 1))
-    return centred @ leading_axes(centred, N_COMPONENTS, np.random.default_rng(0)).astype(values.dtype)
+    return centred @ leading_axes(centred, N_COMPONENTS).astype(values.dtype)
 
 
 def _links(clusters: Clusters, near: np.ndarray) -> np.ndarray:
