@@ -23,11 +23,11 @@ from .prior import Prior
 # A state must be too small to hold two types, or their difference would be taken for a move.
 _MOST_STATES, _STATES_PER_ROOT = 80, 1.5
 # Steps before each search for joins, and after it. The first search must come before wrong matches have settled.
-_STEPS_BEFORE, _STEPS_AFTER = (2, 4), 4
+_STEPS_BEFORE, _STEPS_AFTER = (2, 4, 4, 4), 4
 # The last steps end when the cells' moves change by less than this, in squared radii.
 _MOST_STEPS, _TOLERANCE = 30, 1e-4
 # States that are still apart are those that moved most, so the search is also started from larger priors.
-_BOLDNESS = (3.0, 9.0)
+_BOLDNESS = (1.0, 3.0, 9.0)
 # The steps by which the prior's multiples are searched, for a shift and for a bend.
 _FACTORS = np.array([3.0, 2.0])
 # In cells: the pull of a batch's weights and variance towards those of all, and of a state's labels towards any.
@@ -106,11 +106,13 @@ def count_states(n_cells: int) -> int:
 def fit_states(cells: Cells, prior: Prior) -> StateModel:
     moved, variance = _start(cells, prior), np.ones(len(cells.sizes))
     joined = False
-    for steps in _STEPS_BEFORE:
+    for search, steps in enumerate(_STEPS_BEFORE):
         apart = _resize(_improve(cells, _cut(cells, moved, prior, variance), steps))
         model = _join(cells, apart, not joined)
         joined |= len(model.states) < len(apart.states)
         moved, prior, variance = cells.blend(model.shares, model.moves), model.prior, model.pieces.variance
+        if search and len(model.states) == len(apart.states):
+            break
     model = _resize(_improve(cells, _cut(cells, moved, prior, variance), _STEPS_AFTER))
     return _improve(cells, model, _MOST_STEPS)
 
