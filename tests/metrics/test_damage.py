@@ -25,7 +25,7 @@ def types(adata, result):
 
 def higher_in(adata, genes, these, those):
     values = adata[:, genes.split(", ")].to_df()
-    return (values[these].mean() - values[those].mean() > 0.5).all()
+    return (values[these].mean() - values[those].mean() > 1).all()
 
 
 @pytest.mark.parametrize("effect", [0, 0.4, 0.8])
@@ -44,10 +44,12 @@ class TestKnownTruth:
         assert {frozenset(kind[[one, row["fused_with"]]]) for one, row in result.fused.iterrows()} == {
             frozenset(["t2", other])
         }
+        # The two types may be in different batches, whose effect can hide a marker, so genes are judged without it.
+        clean = make_cells(SIZES, seed, effect=0)
         for one, row in result.fused.iterrows():
             own, partner = truth == kind[one], truth == kind[row["fused_with"]]
-            assert higher_in(adata, row["higher"], own, partner)
-            assert higher_in(adata, row["lower"], partner, own)
+            assert higher_in(clean, row["higher"], own, partner)
+            assert higher_in(clean, row["lower"], partner, own)
             holders = set(result.moves.query(f"fused and cluster == {one}")["batch"])
             assert set() < holders <= set(adata.obs["batch"][own])
 
