@@ -25,3 +25,11 @@ def laid_on(adata, kind, other, points=None):
     points = shifted(adata) if points is None else points
     means = pd.DataFrame(points).groupby(adata.obs["truth"].to_numpy()).mean()
     return points + np.outer(adata.obs["truth"] == kind, means.loc[other] - means.loc[kind])
+
+
+def strewn_among(adata, batch, kind, other, points):
+    """An embedding in which one batch's cells of a type each lie beside some cell of another type."""
+    rng, truth, points = np.random.default_rng(0), adata.obs["truth"].to_numpy(), points.copy()
+    own, hosts = (truth == kind) & (adata.obs["batch"] == batch).to_numpy(), points[truth == other]
+    points[own] = rng.normal(rng.permutation(hosts)[: own.sum()], 0.3 * hosts.std(axis=0))
+    return points

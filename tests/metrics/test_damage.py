@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from cell_types import make_cells
-from embeddings import laid_on, pca, shifted
+from embeddings import laid_on, pca, shifted, strewn_among
 
 import condo_sc as cs
 
@@ -99,6 +99,28 @@ def test_a_slight_blur_of_every_type_counts_and_that_of_a_few_does_not(seed):
         result = check(adata, points)
         assert bool(len(result.fused)) == flagged
         assert (result.fused["foreign_after"] - result.fused["foreign_before"] > result.limit).all()
+
+
+@pytest.mark.parametrize(("n_batches", "n_cells"), [(20, 20), (40, 12)])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_batch_of_many_whose_type_is_laid_on_another_is_named(seed, n_batches, n_cells):
+    adata = make_cells([[n_cells] * 6] * n_batches, seed, effect=0.2)
+    points = shifted(adata)
+    assert not len(check(adata, points).fused)
+    result = check(adata, strewn_among(adata, "b3", "t0", "t1", points))
+    kind = types(adata, result)
+    assert {frozenset(kind[list(pair)]) for pair in result.fused["fused_with"].items()} == {frozenset(["t0", "t1"])}
+    parts = result.moves[result.moves["fused"] & (result.moves["cluster"].map(kind) == "t0")]
+    assert set(parts["batch"]) == {"b3"}
+    assert set(parts["cluster"]) <= set(result.fused.index)
+    assert parts["n_sampled"].sum() == n_cells
+
+
+def test_a_few_strays_among_many_batches_are_no_fusion():
+    adata = make_cells([[12] * 4] * 30, effect=0.2)
+    points, strays = shifted(adata), np.arange(0, adata.n_obs - 12, 4 * 48 + 12)
+    points[strays] = points[strays + 12]
+    assert not len(check(adata, points).fused)
 
 
 def test_windows_of_a_continuum_that_are_slid_over_each_other():

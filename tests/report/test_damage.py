@@ -1,7 +1,7 @@
 import anndata as ad
 import pytest
 from cell_types import make_cells
-from embeddings import laid_on
+from embeddings import laid_on, strewn_among
 from pages import MARKUP, Page
 
 import condo_sc as cs
@@ -35,6 +35,11 @@ class TestThePage:
         assert page.verdict in ("mixed", "worse")
         assert f"|{len(fused)} of 10 clusters were fused with" in page.text
         assert set(fused["higher"]) <= set(page.texts)
+
+    def test_a_fusion_in_one_batch_of_many_names_the_batch(self, write):
+        adata = integrated(make_cells([[12] * 6] * 16, effect=0.1))
+        adata.obsm["X_condo"] = strewn_among(adata, "b3", "t0", "t1", adata.obsm["X_condo"])
+        assert "% in 'b3'." in write(adata).text
 
     def test_an_integration_that_also_corrected_genes_needs_no_key(self, write):
         cs.pp.integrate(adata := make_cells(SIZES), "batch", layer_added="genes")

@@ -36,11 +36,15 @@ def damage_section(damage: Damage) -> Iterator[Html]:
 
 
 def fusion(damage: Damage, cluster: int) -> str:
-    row = damage.clusters.loc[cluster]
-    return (
+    row, parts = damage.clusters.loc[cluster], damage.moves.query(f"fused and cluster == {cluster}")
+    text = (
         f"Cluster {_name(damage, cluster)} now mixes with cluster {_name(damage, row['fused_with'])}: its neighbours "
-        f"of another kind went from {row['foreign_before']:.0%} to {row['foreign_after']:.0%}."
+        f"of another kind went from {row['foreign_before']:.0%} to {row['foreign_after']:.0%}"
     )
+    if 0 < parts["n_sampled"].sum() < row["n_sampled"] / 2:
+        before, after = np.average(parts[["foreign_before", "foreign_after"]], axis=0, weights=parts["n_sampled"])
+        text += f", and from {before:.0%} to {after:.0%} in {listing(parts['batch'], 3)}"
+    return f"{text}."
 
 
 def _name(damage: Damage, cluster: int) -> str:
@@ -77,10 +81,11 @@ def _fused(damage: Damage) -> Iterator[Html]:
     ]
     yield table(["Cluster", "With", "Cells scored", "Of another kind", "In batches", "Higher", "Lower"], rows, range(4))
     yield note(
-        f"Each {rule}. Read the genes in which it is higher and lower than its partner. If they mark cell types, the "
-        "embedding has lost a distinction: label some of those cells and give label_key, or lower strength. If they "
-        "are a response that goes with the batch, it was removed with the batch effect: name the condition in "
-        "confounder_keys. If they are technical, as stress or mitochondrial genes often are, all is well."
+        f"Each {rule}, as a whole or in the batches named. Read the genes in which it is higher and lower than its "
+        "partner. If they mark cell types, the embedding has lost a distinction: label some of those cells and give "
+        "label_key, or lower strength. If they are a response that goes with the batch, it was removed with the batch "
+        "effect: name the condition in confounder_keys. If they are technical, as stress or mitochondrial genes often "
+        "are, all is well."
     )
 
 

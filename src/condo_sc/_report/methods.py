@@ -110,9 +110,9 @@ def _sentences(adata: AnnData, correction: Correction, evidence: Assessment | No
         yield f"{how} on {len(evidence.cells):,} {noun}, the correction changed {', '.join(changes)}."
     if (damage := evidence.damage) is not None:
         yield (
-            f"Of {len(damage.clusters)} clusters of the uncorrected {noun}, {len(damage.fused) or 'none'} belonged to "
-            f"a kind that gained over {damage.limit:.0%} of its neighbours from clusters that differed from it by more "
-            "than the batch effect, and shared in that gain."
+            f"Of {len(damage.clusters)} clusters of the uncorrected {noun}, {len(damage.fused) or 'none'} gained over "
+            f"{damage.limit:.0%} of their neighbours from clusters that differed from them by more than the batch "
+            "effect, either along with their kind or, by a wider margin, alone or in one batch."
         )
     for one in evidence.separations:
         if not one.too_few:

@@ -29,7 +29,7 @@ _ALONE, _IN_THE_MEAN, _CARRYING = 0.2, 0.01, 0.05
 # A kind of fewer cells counts for that much less, since a few neighbours decide its share.
 _WHOLE_KIND = 2 * N_NEIGHBORS
 FEWEST_OF_A_BATCH = 5
-"""With fewer cells, a batch's part of a cluster has no move, and is not called fused."""
+"""With fewer cells, a batch's part of a cluster has no move, and is not called fused on its own evidence."""
 _SHARES = ["foreign_before", "foreign_after"]
 
 
@@ -41,7 +41,8 @@ class Damage:
     """A row for each cluster of the uncorrected cells: ``n_sampled``, its ``markers``, and the share of its cells'
     neighbours that are of another kind, in an uncorrected PCA (``foreign_before``) and in the embedding
     (``foreign_after``). If it is ``fused``, then ``fused_with`` is the cluster that it gained most neighbours from, and
-    ``higher`` and ``lower`` are its genes against that one's."""
+    ``higher`` and ``lower`` are its genes against that one's. If only some batches' cells were fused, the shares of
+    the whole cluster may rise little, and `moves` has theirs."""
     batches: pd.DataFrame
     """A row for each batch: ``n_cells``, ``n_sampled``, the share of a cell's neighbours in the batch's own PCA that
     the embedding keeps (``neighbors_kept``) and that an uncorrected PCA of all batches keeps (``kept_by_pca``), the two
@@ -56,7 +57,8 @@ class Damage:
     """A row for each sampled cell: its ``batch``, its ``cluster`` and its two foreign shares."""
     limit: float
     """The rise in the foreign share, of a cluster and of its kind, above which it is fused. It is 0.2, or 0.05 if the
-    embedding is worse than the PCA in the mean over all kinds."""
+    embedding is worse than the PCA in the mean over all kinds. A rise of 0.2 beyond chance counts in a cluster alone,
+    or in one batch."""
 
     @property
     def fused(self) -> pd.DataFrame:
@@ -84,7 +86,8 @@ def damage(
     """Find the kinds of cells that a stored embedding has fused, without labels and without fitting it again.
 
     It clusters the uncorrected cells, and asks which clusters differ by more than a batch effect explains. A cluster is
-    fused if the embedding gives its cells clearly more neighbours from those than an uncorrected PCA does.
+    fused if the embedding gives its cells, or those of one batch, clearly more neighbours from those than an
+    uncorrected PCA does.
     After :func:`condo_sc.pp.integrate` it needs no argument but `adata`. Nothing is written, and nothing is random.
 
     Parameters
@@ -159,10 +162,14 @@ def find_damage(pair: Pair, max_cells: int | None, conditions: Sequence[str] | N
 
     batches = _batches(pair, sample, plain, cells, unmatched)
     genes = _Genes.of(sample, clusters, cells["unmatched"].to_numpy() == 1)
-    gained = differ * (_links(clusters, neighbours[1]) - _links(clusters, neighbours[0]))
-    fused, limit = _fused(clusters.counts.sum(axis=1), gained.sum(axis=1) / neighbours[0].shape[1], differ)
-    table = _clusters(cells, genes, fused, gained.argmax(axis=1))
-    moves = _moves(sample, clusters, cells, table["fused"], limit, batches.index)
+    lost = np.zeros(clusters.counts.shape)
+    np.add.at(lost, (clusters.code, sample.batch), cells["foreign_after"] - cells["foreign_before"])
+    whole, limit = _fused(clusters.counts.sum(axis=1), lost.sum(axis=1), differ)
+    parts = _fused_parts(clusters.counts, lost, differ)
+    counted = whole[clusters.code] | parts[clusters.code, sample.batch]
+    gained = differ * (_links(clusters, neighbours[1], counted) - _links(clusters, neighbours[0], counted))
+    table = _clusters(cells, genes, whole | parts.any(axis=1), gained.argmax(axis=1))
+    moves = _moves(sample, clusters, cells, whole, parts, limit, batches.index)
     listed = cells.drop(columns="unmatched").set_axis(pair.adata.obs_names[sample.index])
     return Damage(table, batches, moves, _unmatched(cells, genes), listed.iloc[np.argsort(sample.index)], limit)
 
@@ -187,20 +194,40 @@ def _principal(values: np.ndarray) -> np.ndarray:
     return centred @ leading_axes(centred, N_COMPONENTS).astype(values.dtype)
 
 
-def _links(clusters: Clusters, near: np.ndarray) -> np.ndarray:
-    """(clusters, clusters) how many neighbours the cells of one have in another."""
+def _links(clusters: Clusters, near: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """(clusters, clusters) how many neighbours the `counted` cells of one have in another."""
     n = len(clusters.counts)
-    return np.bincount((clusters.code[:, None] * n + near).ravel(), minlength=n * n).reshape(n, n)
+    return np.bincount((clusters.code[:, None] * n + near)[counted].ravel(), minlength=n * n).reshape(n, n)
 
 
 def _fused(sizes: np.ndarray, lost: np.ndarray, differ: np.ndarray) -> tuple[np.ndarray, float]:
-    """Which clusters are fused, and by what limit. `lost` is each one's rise in the foreign share, summed over cells.
+    """Which clusters are fused as a whole, and by what limit. `lost` sums their cells' rises in the foreign share.
 
     A cluster's kind is all those that do not differ from it, and each kind counts once in the mean.
     """
     kind_sizes = np.maximum(~differ @ sizes, _WHOLE_KIND)
     limit = _CARRYING if np.average(lost / sizes, weights=sizes / kind_sizes) > _IN_THE_MEAN else _ALONE
-    return (np.minimum(lost / sizes, ~differ @ lost / kind_sizes) > limit) & (sizes >= N_NEIGHBORS), limit
+    with_kind = np.minimum(lost / sizes, ~differ @ lost / kind_sizes) > limit
+    return (with_kind | (lost / sizes > _plain_rise(sizes, len(sizes)))) & (sizes >= N_NEIGHBORS), limit
+
+
+def _fused_parts(counts: np.ndarray, lost: np.ndarray, differ: np.ndarray) -> np.ndarray:
+    """(clusters, batches) which batches' cells are fused, whatever became of their kind in the other batches.
+
+    A batch's few cells of a kind may be spread over many clusters, so they are also taken together.
+    """
+    n_parts, kind_counts = int(np.count_nonzero(counts)), ~differ @ counts
+    rise, kind_rise = lost / np.maximum(counts, 1), ~differ @ lost / np.maximum(kind_counts, 1)
+    return (rise > _plain_rise(counts, n_parts)) | (np.minimum(rise, kind_rise) > _plain_rise(kind_counts, n_parts))
+
+
+def _plain_rise(sizes: np.ndarray, n_groups: int) -> np.ndarray:
+    """The rise that counts alone in groups of these sizes, with an allowance for picking the worst of `n_groups`.
+
+    By Hoeffding's bound, chance adds that much to a mean of independent shares in at most one group of so many.
+    """
+    allowance = np.sqrt(np.log(n_groups) / (2 * np.maximum(sizes, 1)))
+    return np.where(sizes >= FEWEST_OF_A_BATCH, _ALONE + allowance, np.inf)
 
 
 @dataclass(frozen=True)
@@ -256,7 +283,13 @@ def _batches(
 
 
 def _moves(
-    sample: Embedded, clusters: Clusters, cells: pd.DataFrame, fused: pd.Series, limit: float, batches: pd.Index
+    sample: Embedded,
+    clusters: Clusters,
+    cells: pd.DataFrame,
+    whole: np.ndarray,
+    parts: np.ndarray,
+    limit: float,
+    batches: pd.Index,
 ) -> pd.DataFrame:
     groups = cells.groupby(clusters.piece)
     table = groups[["batch", "cluster"]].first().assign(n_sampled=groups.size())
@@ -264,7 +297,7 @@ def _moves(
     table["moved"] = pd.Series(_distances_moved(sample, clusters)).where(enough)
     table[_SHARES] = groups[_SHARES].mean()
     rose = table["foreign_after"] - table["foreign_before"] > limit
-    table["fused"] = enough & rose & table["cluster"].map(fused)
+    table["fused"] = (enough & rose & whole[table["cluster"]]) | parts[clusters.counts > 0]
     table["unmatched"] = groups["unmatched"].mean()
     return table.iloc[np.lexsort((table["cluster"], batches.get_indexer(table["batch"])))].reset_index(drop=True)
 
