@@ -183,6 +183,33 @@ def test_a_chemistry_that_one_condition_used_more_makes_no_difference_in_the_gen
     assert np.linalg.norm(after) < np.linalg.norm(before) / 3
 
 
+@pytest.mark.filterwarnings("ignore:.*(never detect|only zeros there|not detected)")
+def test_a_panel_among_whole_batches_is_named_and_is_not_the_target():
+    adata = cs.datasets.simulate(3000, 400, n_batches=3, sparse=False)
+    adata.X[(adata.obs["batch"] == "v1").to_numpy(), 100:] = 0
+    with pytest.warns(UserWarning, match="Batch 'v1' has only zeros"):
+        cs.pp.integrate(adata, "batch", layer_added="fixed")
+    assert cs.Correction.from_anndata(adata, "fixed").target != "v1"
+
+
+def test_a_cell_that_lacks_one_batch_column_keeps_the_other():
+    adata = make_cells([[150, 100, 80], [80, 150, 100]])
+    first = adata.obs["batch"] == "b0"
+    adata.obs["donor"] = pd.Series(np.arange(660) % 2, adata.obs_names).astype(str).where(first)
+    cs.pp.integrate(adata, ["batch", "donor"])
+    assert adata.obs["condo_state"].notna().mean() > 0.95
+    fitted = adata.obsm.pop("X_condo")
+    cs.pp.apply(adata, cs.Correction.from_anndata(adata, "X_condo"), key_added="X_again")
+    np.testing.assert_allclose(adata.obsm["X_again"], fitted, atol=1e-3)
+
+
+def test_a_batch_column_that_equals_the_condition_is_refused():
+    adata = cs.datasets.simulate(600, 100)
+    adata.obs["treated"], adata.obs["lane"] = adata.obs["batch"] == "v1", np.arange(600) % 3
+    with pytest.raises(ValueError, match="'batch' follows from 'treated'"):
+        cs.pp.integrate(adata, ["batch", "lane"], confounder_keys="treated")
+
+
 def test_the_warning_says_what_becomes_of_cells_with_no_batch():
     adata = make_cells(SIZES)
     adata.obs.loc[adata.obs_names[-5:], "batch"] = np.nan

@@ -47,7 +47,7 @@ def test_the_products_outside_the_axes_show_a_batch_effect_and_not_composition(e
     assert gap == pytest.approx(shift @ shift * 550 / 600, rel=0.15, abs=10)  # Composition alone gives a gap of 380.
 
 
-def marked_types(rng, kind, n_markers=40):
+def marked_types(rng, kind, n_markers=20):
     """Logs of 80 genes that all cells show, and of markers that only their own type does."""
     marks = np.repeat(np.arange(kind.max() + 1), n_markers) == kind[:, None]
     return np.log1p(rng.poisson(np.c_[np.ones((len(kind), 80)), 3 * marks]))
@@ -57,23 +57,32 @@ def marked_types(rng, kind, n_markers=40):
 def test_the_zeros_of_an_outer_join_are_told_from_the_markers_of_missing_types(seed):
     rng, batch = np.random.default_rng(seed), np.repeat([0, 1], 300)
     values = marked_types(rng, np.r_[rng.integers(4, size=300), rng.integers(2, size=300)])
-    assert len(find(values, batch).projection.columns) == 240  # The second batch lacks a third of them.
-    padded = rng.random(160) < 0.3
-    values[300:, :160][:, padded] = 0
-    np.testing.assert_array_equal(np.isin(np.arange(160), find(values, batch).projection.columns), ~padded)
+    assert len(find(values, batch).projection.columns) == 160  # The second batch lacks a quarter of them.
+    padded = rng.random(120) < 0.4
+    values[300:, :120][:, padded] = 0
+    np.testing.assert_array_equal(np.isin(np.arange(120), find(values, batch).projection.columns), ~padded)
 
 
 def test_a_small_padded_batch_does_not_cost_the_genes_that_it_misses_by_chance():
-    rng, batch = np.random.default_rng(0), np.repeat([0, 1], [300, 20])
-    values = np.log1p(rng.poisson(np.repeat([2, 0.025], 100), (320, 200)))
-    values[300:, :20] = 0
+    rng, batch = np.random.default_rng(0), np.repeat([0, 1], [600, 60])
+    values = np.log1p(rng.poisson(np.repeat([2, 0.01], 100), (660, 200)))
+    values[600:, :20] = 0
     np.testing.assert_array_equal(find(values, batch).projection.columns, np.arange(20, 200))
 
 
-def test_a_few_padded_cells_do_not_cost_all_others_their_genes():
-    values = np.log1p(np.random.default_rng(0).poisson(2, (1020, 200)))
-    values[1000:, :120] = 0
-    assert len(find(values, np.repeat([0, 1], [1000, 20])).projection.columns) == 200
+@pytest.mark.parametrize(("n_padded", "n_kept"), [(50, 200), (500, 40)])
+def test_all_cells_are_cut_down_to_a_panel_only_if_it_has_many_of_them(n_padded, n_kept):
+    values = np.log1p(np.random.default_rng(0).poisson(2, (1000 + n_padded, 200)))
+    values[1000:, :160] = 0
+    found = find(values, np.repeat([0, 1], [1000, n_padded]))
+    assert len(found.projection.columns) == n_kept
+    assert list(found.padding.narrow) == [False, True]
+
+
+def test_a_small_batch_of_an_odd_type_costs_no_gene():
+    values = np.log1p(np.random.default_rng(0).poisson(2, (320, 200)))
+    values[300:, :30] = 0
+    assert len(find(values, np.repeat([0, 1], [300, 20])).projection.columns) == 200
 
 
 def test_composition_is_no_batch_effect_even_where_few_cells_give_poor_axes():

@@ -62,6 +62,15 @@ def test_batches_that_were_made_alike_share_a_factor():
         assert prior.own == pytest.approx(0.09, abs=0.06)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gap_between_chemistries_hides_no_condition_and_is_not_kept(seed):
+    rng, treated = np.random.default_rng(seed), np.repeat([0, 1], 4)
+    effect, gap = rng.normal(0, 0.5, 40), rng.normal(0, 3, 40)
+    moves = np.outer(treated, effect) + np.outer([0, 0, 0, 1, 0, 1, 1, 1], gap) + rng.normal(0, 0.1, (8, 40))
+    kept = kept_effects(moves[:, None], np.full((8, 1), 100.0), np.arange(8), condition_design([treated]))[:, 0]
+    assert np.linalg.norm(kept[4] - kept[0] - effect) < 0.5 * np.linalg.norm(effect)
+
+
 def test_a_condition_is_kept_in_the_states_where_it_exceeds_the_batches():
     rng, level = np.random.default_rng(0), np.arange(10) % 2
     effect = np.outer(level - 0.5, 4 * rng.normal(size=200))

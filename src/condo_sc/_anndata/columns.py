@@ -62,7 +62,20 @@ def read_batches(adata: AnnData, batch_key: str, named: Iterable[object] = (), r
             )
         )
     keys = batch_columns(adata, batch_key)
-    return replace(reduce(cross, (read_labels(adata, key, "batch_key", named) for key in keys)), key=str(batch_key))
+    return replace(join_batches([read_labels(adata, key, "batch_key", named) for key in keys]), key=str(batch_key))
+
+
+def join_batches(columns: Sequence[Labels]) -> Labels:
+    """The combinations of some batch columns. A cell has no batch only if it lacks them all."""
+    if len(columns) == 1:
+        return columns[0]
+    known = np.any([one.codes >= 0 for one in columns], axis=0)
+    return reduce(cross, (replace(one, codes=np.where(known, one.codes, -1)) for one in map(with_unknown, columns)))
+
+
+def with_unknown(levels: Labels) -> Labels:
+    """Cells with no label are a level of their own."""
+    return Labels(levels.key, (*levels.labels, ""), levels.codes % (len(levels.labels) + 1))
 
 
 def batch_columns(adata: AnnData, batch_key: str) -> list[str]:

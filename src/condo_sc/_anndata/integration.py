@@ -21,7 +21,7 @@ from .._fit.notes import Notes
 from .._fit.options import Options
 from .._fit.request import Fitted, Request
 from .._matrix.memory import InMemory
-from .._states.checks import check_matches, linked_groups
+from .._states.checks import check_matches, check_padding, linked_groups
 from .._states.components import Components, find_components
 from .._states.embed import embed
 from .._states.match import Matching, match_cells
@@ -107,6 +107,7 @@ def find_states(
         raise ValueError(f"The cells of each batch are all alike in {str(source.slot)!r}, so there are no states.")
     parts = parts.ranked(components.ranking)
     batches = parts.batches
+    check_padding(batches, parts.of(batches), components.padding)
     levels = [parts.of(column) for column in (*parts.technical, *parts.conditions)]
     matching = match_cells(components, parts.of(batches), levels, labels.codes, options.n_jobs)
     groups = linked_groups(batches.codes, matching.state)
@@ -238,7 +239,11 @@ def _correct_genes(source: Input, states: States, options: Options) -> Correctio
             f"No two batches share a cell state, so genes cannot be corrected. Leave out {option('layer_added')}, or "
             f"give labels in {option('label_key')}."
         )
-    moved, target = (None, None) if len(linked) == len(states.groups) else (linked[1:], linked[0])
+    # Genes that the target never measured could not be corrected, and the rare ones would come down to its zeros.
+    padded = np.array(states.batches.labels)[states.parts.of(states.batches)[states.components.padding.batches]]
+    linked.sort(key=lambda label: label in padded)
+    free = len(linked) == len(states.groups) and not len(padded)
+    moved, target = (None, None) if free else (linked[1:], linked[0])
     with reading_again():
         batches = read_batches(source.adata, states.batches.key)
     request = Request(batches, states.column.to_frame(), moved, target, genes=source.genes, stated=source.stated)

@@ -10,10 +10,10 @@ from anndata import AnnData
 
 from .._design.labels import JOINED, Labels, as_list
 from .._design.within import cross
-from .._states.checks import check_batches, check_conditions
+from .._states.checks import check_batches, check_columns, check_conditions
 from .._states.conditions import condition_design
 from .._utils.messages import listing, option
-from .columns import read_batches, read_labels
+from .columns import join_batches, read_batches, read_labels, with_unknown
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,13 @@ class Parts:
         name = JOINED.join(map(str, keys))
         if len(keys) > 1 and (name in adata.obs.columns or name.split(JOINED) != keys):
             raise ValueError(f"The batches would be recorded as {name!r}, which is ambiguous. Rename a column.")
-        check_batches(batches := replace(reduce(cross, technical), key=name))
-        conditions = tuple(_with_unknown(read_labels(adata, key, "confounder_keys")) for key in kept)
+        check_batches(batches := replace(join_batches(technical), key=name))
+        conditions = tuple(with_unknown(read_labels(adata, key, "confounder_keys")) for key in kept)
         conditions = tuple(one for one in conditions if len(np.unique(one.codes[batches.codes >= 0])) > 1)
         parts = cls(batches, reduce(cross, conditions, batches).codes, technical, conditions)
         if conditions:
             check_conditions(batches, parts.codes, kept, lambda: parts.design)
+            check_columns(technical, [parts.of(column) for column in technical], kept, parts.design)
         return parts
 
     def ranked(self, ranking: np.ndarray) -> "Parts":
@@ -63,8 +64,3 @@ class Parts:
     def design(self) -> np.ndarray:
         """(parts, terms) of the conditions."""
         return condition_design([self.of(column) for column in self.conditions])
-
-
-def _with_unknown(levels: Labels) -> Labels:
-    """Cells of no known condition are a level of their own."""
-    return Labels(levels.key, (*levels.labels, ""), levels.codes % (len(levels.labels) + 1))

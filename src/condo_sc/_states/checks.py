@@ -9,6 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from .._design.labels import Labels
 from .._stats.sample import members
 from .._utils.messages import listing, option, warn
+from .conditions import condition_design
+from .padding import Padding
 
 MAX_BATCHES = 2000
 _FEW_CELLS = 10
@@ -40,6 +42,34 @@ def check_conditions(batches: Labels, part: np.ndarray, keys: Sequence[str], des
             f"apart. It takes two batches of one condition: name the samples in {option('batch_key')}, or group the "
             "levels."
         )
+
+
+def check_columns(
+    columns: Sequence[Labels], levels: Sequence[np.ndarray], keys: Sequence[str], design: np.ndarray
+) -> None:
+    """Refuse a batch column that the conditions in `design` determine. `levels` has each part's code in each column."""
+    for column, level in zip(columns, levels, strict=True):
+        contrasts = condition_design([level])
+        if contrasts.size and np.allclose(contrasts, design @ (design.T @ contrasts)):
+            raise ValueError(
+                f"{column.key!r} follows from {listing(keys)} in {option('confounder_keys')}, so its effect cannot be "
+                f"told from the biology to keep. Leave it out of {option('batch_key')} to keep both, or leave out "
+                f"{option('confounder_keys')} to remove both."
+            )
+
+
+def check_padding(batches: Labels, batch: np.ndarray, padding: Padding) -> None:
+    """`batch` is that of each part which the `padding` describes."""
+    if not padding.narrow.any():
+        return
+    names = listing([batches.labels[one] for one in np.unique(batch[padding.narrow])])
+    cause = f"Batch {names} has only zeros in many of the genes that vary, as an outer join leaves them"
+    apart = "integrate the other batches, and place it on a Reference of those with map_query"
+    warn(
+        f"{cause}, so all cells are embedded by {padding.kept.sum():,} genes. To use the rest, {apart}."
+        if padding.cut
+        else f"{cause}, so its cells may stay apart. Name the genes that it measured in {option('genes')}, or {apart}."
+    )
 
 
 def linked_groups(batch: np.ndarray, state: np.ndarray) -> np.ndarray:

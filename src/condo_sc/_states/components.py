@@ -14,7 +14,7 @@ from .._stats.pca import generic_directions, leading_axes
 from .._stats.sample import thin_groups
 from .._summary.summary import FEWEST_STORED
 from .._utils.messages import inform
-from .padding import unpadded_genes
+from .padding import Padding, find_padding
 
 _SAMPLED_CELLS = 2**14
 _SAMPLED_VALUES = 2**26
@@ -39,6 +39,7 @@ class Components(NamedTuple):
     """How many leading axes are taken to hold all that a change of composition can do."""
     products: np.ndarray
     """(batches, batches) inner products of their centred means outside those axes, less what sampling adds."""
+    padding: Padding
 
     def n_telling(self, n_cells: int) -> int:
         """How many leading axes to find the states of so many cells on."""
@@ -81,8 +82,8 @@ def find_components(
         columns = columns[top_genes(squares.sum(axis=0), _SAMPLED_VALUES // counts.sum())]
         inform(f"Using the {len(columns):,} genes that vary most within batches.")
     residuals, means, detected = _read(matrix, sample, columns)
-    measured = unpadded_genes(detected, residuals, counts)
-    if not measured.all() and residuals[:, measured].any(axis=0).sum() >= _AXES_WITHIN:
+    padding = find_padding(detected, residuals, means, counts)
+    if not (measured := padding.kept).all():
         inform(f"Leaving out {np.sum(~measured):,} genes that some batch seems not to have measured.")
         columns, means, residuals = columns[measured], means[:, measured], residuals[:, measured]
 
@@ -98,7 +99,7 @@ def find_components(
     products = _products_outside(means, counts, residuals, inside)
     del residuals
     points = matrix.collect(_Rounded(projection, np.float32), nobody)
-    return Components(projection, points, members, ranking, inside.shape[1], products)
+    return Components(projection, points, members, ranking, inside.shape[1], products, padding)
 
 
 def _read(matrix: Matrix, sample: list[np.ndarray], columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
