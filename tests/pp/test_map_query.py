@@ -468,3 +468,54 @@ def test_genes_of_other_names_point_to_gene_symbols():
     adata.var["symbol"] = names
     with pytest.raises(ValueError, match="with gene_symbols='symbol'"):
         cs.pp.map_query(adata, reference)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_labels", [1, 2, 3])
+def test_a_reference_of_few_labels_gives_none_to_other_types(atlas, n_labels, seed):
+    held = np.random.default_rng(seed).permutation(TYPES[:4])[:n_labels]
+    reference = cs.Reference.from_anndata(atlas[atlas.obs["type"].isin(held)], "type")
+    new = cs.pp.map_query(tissue([60] * 5, "new", seed=seed, bias=0.3), reference, copy=True)
+    known = new.obs["type"].isin(held).to_numpy()
+    assert right(new)[known].mean() > 0.9
+    assert new.obs["condo_label"][~known].isna().mean() > 0.95
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("n_cells", [3, 100])
+def test_sorted_cells_of_another_type_are_not_sure_of_a_references_only_label(atlas, n_cells):
+    reference = cs.Reference.from_anndata(atlas[atlas.obs["type"] == "B"], "type")
+    own, other = (
+        cs.pp.map_query(tissue(sizes, "new", bias=0.1), reference, copy=True)
+        for sizes in ([n_cells, 0, 0, 0, 0], [0, n_cells, 0, 0, 0])
+    )
+    assert right(own).all()
+    assert other.obs["condo_confidence"].max() < 0.5 < 0.8 < own.obs["condo_confidence"].min()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_flat_profile_matches_itself():
+    rng, kinds = np.random.default_rng(0), np.zeros(200, int)
+    reference = cs.Reference.from_anndata(drawn(np.full((200, 300), 6.0), kinds, rng), "type")
+    assert right(cs.pp.map_query(drawn(np.full((200, 300), 6.0), kinds, rng), reference, copy=True)).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_real_blood_on_a_reference_of_b_cells(data_folder):
+    cells = ad.read_h5ad(data_folder / "pbmc_3chemistries.h5ad")
+    cells.X = sp.csr_matrix(sp.diags(1e4 / cells.obs["nUMI"].to_numpy(float)) @ cells.X).log1p()
+    cells.obs["type"] = cells.obs["cell_type"]
+    old, new = (cells[cells.obs["batch"] == name] for name in ("3pv2", "5p"))
+    reference = cs.Reference.from_anndata(old[old.obs["type"] == "B"], "type")
+    whole, alone = (cs.pp.map_query(one.copy(), reference, copy=True) for one in (new, new[new.obs["type"] == "T_CD4"]))
+    assert (whole.obs["condo_label"].notna() == (whole.obs["type"] == "B")).mean() > 0.95
+    assert alone.obs["condo_confidence"].mean() < 0.7
+
+
+@pytest.mark.parametrize("cell", range(4))
+def test_copies_of_one_cell_keep_its_label(reference, cell):
+    new = tissue([40] * 5, "new", bias=0.3)
+    rows = np.r_[np.arange(new.n_obs), np.full(200, cell)]
+    new = ad.AnnData(new.X[rows], new.obs.iloc[rows].set_axis(np.arange(len(rows)).astype(str)), new.var)
+    assert right(cs.pp.map_query(new, reference, copy=True)).mean() > 0.95

@@ -3,6 +3,7 @@
 The reference's axes cannot show what it never held, so each cluster is compared with its label in all genes. A
 stranger has genes of its own. So may a treated type or a later stage, but those mostly keep the label's markers and
 adjoin the cells that fit it well. Each of the two conditions has a logistic model, which docs/states.md gives.
+Few labels say little of what is a marker, so against those a third model reads the cluster's whole profile.
 """
 
 from typing import NamedTuple
@@ -28,6 +29,25 @@ class _Signs(NamedTuple):
     """The batch effect that no other population shows, and that may have caused the other signs."""
 
 
+class _ProfileSigns(NamedTuple):
+    """Those that need no markers. Each is (clusters,)."""
+
+    mismatch: np.ndarray
+    """How little of its profile over all genes is the label's."""
+    silence: np.ndarray
+    """How far some of the label's genes are switched off."""
+    more_silent: np.ndarray
+    """That, beyond the label's best clusters, which have the same batch effect."""
+    company: np.ndarray
+    """How far populations of other labels are in the batch."""
+    lone: np.ndarray
+    """Whether the reference has one label, so that these signs are all there is to go by."""
+    lone_risen: np.ndarray
+    """If so, its rise beyond the best clusters'."""
+    lone_apart: np.ndarray
+    """If so, how little it adjoins them."""
+
+
 # Log odds of a stranger, and what each of the signs adds. They were fitted to studies with a type left out.
 _LOG_ODDS, _WEIGHTS = -3.9, np.array([8.3, 5.2, 12.0, -0.7])
 # The chance where the signs say nothing.
@@ -42,6 +62,15 @@ _OWN_RISE, _STEEPNESS = 2.0, 5.0
 _LOSS_VARIANCE = 0.5
 # A walk of the first many steps averages a cluster with those around it. One of the second crosses its population.
 _AROUND, _ACROSS = 4, 12
+# Up to this many labels, whole profiles are compared too. The weights were fitted to references cut to so few.
+_FEW_LABELS = 3
+_PROFILE_LOG_ODDS, _PROFILE_WEIGHTS = 0.1, np.array([1.4, 0.2, 0.9, -0.4, 0.6, 1.5, 1.9])
+# No fit is perfect, so these are added to the mismatch and to the silence.
+_LOWEST_MISMATCH, _LOWEST_SILENCE = 0.02, 0.1
+# A profile's variance over the genes counts as greater by this share of that within the label, in case it is flat.
+_FLAT = 0.02
+# The quantile of a profile at which a gene is silent, and the power by which the clusters that fit best count most.
+_SILENT, _BEST = 0.1, 3
 
 
 class _Comparison(NamedTuple):
@@ -80,10 +109,23 @@ class _Comparison(NamedTuple):
 
     def rise(self) -> np.ndarray:
         """The mean squared gap of the genes that rose most, in variances within the label."""
-        sure = np.maximum(self.gap - _STANDARD_ERRORS * np.sqrt(self.variance * self.noise[:, None]), 0)
         # A gene that the batch moves in other labels may move by as much again in this one.
-        squares, count = sure**2 / (self.variance + self.shared**2), min(_RISEN_GENES, sure.shape[1])
-        return np.partition(squares, -count, axis=1)[:, -count:].mean(axis=1) + _LOWEST_RISE
+        return _mean_of_largest(self._beyond_noise(self.gap) ** 2 / (self.variance + self.shared**2)) + _LOWEST_RISE
+
+    def silence(self, means: np.ndarray) -> np.ndarray:
+        """Like the rise, of the genes that fell, each by the share of it that is gone from the groups' `means`."""
+        fall = np.maximum(-self.gap, 0)
+        left = np.maximum(means - np.quantile(means, _SILENT, axis=1, keepdims=True), 0)
+        gone = fall / np.maximum(fall + left, 1e-100)
+        return _mean_of_largest((gone * self._beyond_noise(fall)) ** 2 / self.variance) + _LOWEST_SILENCE
+
+    def _beyond_noise(self, gap: np.ndarray) -> np.ndarray:
+        return np.maximum(gap - _STANDARD_ERRORS * np.sqrt(self.variance * self.noise[:, None]), 0)
+
+
+def _mean_of_largest(squares: np.ndarray) -> np.ndarray:
+    count = min(_RISEN_GENES, squares.shape[1])
+    return np.partition(squares, -count, axis=1)[:, -count:].mean(axis=1)
 
 
 def chance_of_stranger(
@@ -96,24 +138,57 @@ def chance_of_stranger(
     others /= np.bincount(label, sizes * known)[label] + HALF_WEIGHT_CELLS
     others /= others.sum(axis=1, keepdims=True) + _NO_MOVE
     company, alike = others.sum(axis=1), label == label[:, None]
-    own = _compare(means, sizes, mix, others, model.best.posterior.gain, reference)
-    around = own.pooled(clusters.walk(_AROUND, alike))
+    own = _compare(means, sizes / clusters.copies, mix, others, model.best.posterior.gain, reference)
+    near = clusters.walk(_AROUND, alike)
+    around = own.pooled(near)
 
     # A reference of one label has no markers.
     unlike = _USUAL_COSINE - around.cosine() if n_labels > 1 else np.zeros(len(sizes))
     fitting = alike * sizes / around.rise() ** 2
     # How often a walk ends among the cells that fit best, over how often it would if the batch were one population.
     reach = (clusters.walk(_ACROSS) * fitting) @ (sizes.sum() / sizes) / fitting.sum(axis=1)
+    apart = np.maximum(1 - reach, 0) ** 2
     signs = _Signs(
         unlike=unlike - others @ unlike,
         loss=own.loss(n_labels),
-        apart=np.maximum(1 - reach, 0) ** 2 * (1 + company) / 2,
+        apart=apart * (1 + company) / 2,
         effect=np.log1p(model.effect) * (1 - company),
     )
     # The signs of a label that has few cells in the batch are largely noise, whichever way they point.
     few = HALF_WEIGHT_CELLS / (HALF_WEIGHT_CELLS + alike @ sizes)
     differs = (1 - few) * expit(_LOG_ODDS + _WEIGHTS @ signs) + few * _UNSEEN
-    return expit(_STEEPNESS * np.log(own.rise() / _OWN_RISE)) * differs
+    chance = expit(_STEEPNESS * np.log(own.rise() / _OWN_RISE)) * differs
+    if n_labels > _FEW_LABELS:
+        return chance
+    found, lone = near @ means, np.full(len(sizes), n_labels == 1)
+    mismatch = _mismatch(found - around.shared, near @ mix @ reference.mean, around.noise, reference.pooled.mean())
+    silence = around.silence(found)
+    whole = _ProfileSigns(
+        mismatch=np.log(mismatch),
+        silence=np.log(silence),
+        more_silent=_beyond_the_best(silence, alike * sizes),
+        company=company,
+        lone=lone,
+        lone_risen=lone * _beyond_the_best(around.rise(), alike * sizes),
+        lone_apart=lone * apart,
+    )
+    # Where there are markers, a few samples are left to them.
+    say = np.where(lone, 1, (1 - few) ** 3)
+    return chance + (1 - chance) * say * expit(_PROFILE_LOG_ODDS + _PROFILE_WEIGHTS @ whole)
+
+
+def _beyond_the_best(misfit: np.ndarray, peers: np.ndarray) -> np.ndarray:
+    """(clusters,) the log of each one's `misfit` over that of the best among its (clusters, clusters) `peers`."""
+    weights = peers / misfit**_BEST
+    return np.log(misfit) - weights @ np.log(misfit) / weights.sum(axis=1)
+
+
+def _mismatch(found: np.ndarray, expected: np.ndarray, noise: np.ndarray, within: float) -> np.ndarray:
+    """(groups,) the share of the variance over genes that the label's profile leaves, beyond the sampling `noise`."""
+    found, expected = (one - one.mean(axis=1, keepdims=True) for one in (found, expected))
+    explained = np.maximum((found * expected).mean(axis=1), 0) ** 2 / np.maximum(expected.var(axis=1), 1e-100)
+    rest = np.maximum(found.var(axis=1) - explained - noise * within, 0)
+    return rest / (rest + explained + _FLAT * within + 1e-100) + _LOWEST_MISMATCH
 
 
 def _compare(
