@@ -16,8 +16,10 @@ from .clusters import whitener
 from .components import Components
 from .conditions import kept_effects
 from .match import Matching
-from .moves import Posterior
+from .moves import Pieces, Posterior
 
+# A batch's few cells in a state may be strays from the next one. With this many, they count for half.
+_STRAYS = 8
 # Partway to round states: a direction in which cells of one kind differ widely, such as depth, counts for less.
 _RIDGE = 0.5
 # A component is weighted by this power of the share of its variance that lies between states, and no less than that.
@@ -89,7 +91,8 @@ def _on_all_axes(points: np.ndarray, matching: Matching, strength: float) -> tup
     # An axis between batches may have no variation within them.
     deviations = np.sqrt((points[:, matched:] - means[cells.batch]).var(axis=0) + 1e-6 * points.var(axis=0).mean())
     rest = cells.pieces(model.shares, model.pieces.variance, points[:, matched:] / deviations)
-    pieces = model.pieces._replace(means=np.dstack([model.pieces.means, rest.means]))
+    counts = np.square(model.pieces.counts) / (model.pieces.counts + _STRAYS)
+    pieces = Pieces(counts, np.dstack([model.pieces.means, rest.means]), model.pieces.variance)
     found = Posterior(pieces, model.prior.times([1, strength**2]), model.states)
     return found.states, found.moves, block_diag(matching.metric, np.diag(1 / deviations))
 
