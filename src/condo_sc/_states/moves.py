@@ -13,7 +13,7 @@ from .prior import Prior
 _UNEVEN = 0.02
 # More stays along a continuum: this multiple of the variance of the states within that many squared radii, times how
 # unevenly the batch holds them.
-_UNEVEN_ALONG, _NEIGHBOURHOOD = 2.0, 0.5
+_UNEVEN_ALONG, _NEIGHBOURHOOD = 1.6, 0.5
 
 
 class Pieces(NamedTuple):
