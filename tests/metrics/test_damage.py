@@ -215,7 +215,7 @@ class TestAnIntegration:
         adata = make_cells([[60, 40], [40, 60], [50, 50], [60, 30]])
         code = adata.obs["batch"].cat.codes
         adata.obs = adata.obs.assign(site=code // 2, donor=code % 2, group=np.arange(adata.n_obs) % 2)
-        adata.obs.loc[adata.obs_names[:7], "site"] = np.nan
+        adata.obs.loc[adata.obs_names[:7], ["site", "donor"]] = np.nan
         adata.obsm["X_lsi"] = pca(adata)
         with pytest.warns(UserWarning, match="no batch"):
             cs.pp.integrate(adata, ["site", "donor"], confounder_keys="group", obsm="X_lsi")
